@@ -1,0 +1,1 @@
+"""Send rows or events over HTTP; query them as Parquet tables."""

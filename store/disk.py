@@ -1,0 +1,183 @@
+"""Files, and the few ways in which they become durable. Paths are relative and use slashes.
+
+Nothing is durable until its bytes and its directory entry have both been synced. A failed sync is
+never repeated: the caller starts again with a new file.
+"""
+
+import os
+import secrets
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+from posixpath import dirname
+from typing import Protocol
+
+import pyarrow as pa
+
+Bytes = bytes | memoryview
+TEMPORARY_SUFFIX = ".tmp"
+
+
+class Appender(Protocol):
+    def write(self, data: Bytes) -> None: ...
+    def sync(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Disk(ABC):
+    """A place for files. Every method may block, and fails with OSError."""
+
+    def __init__(self) -> None:
+        self._durable_directories = {""}
+
+    @abstractmethod
+    def location(self, path: str) -> str:
+        """Give the absolute path or URL by which other programs find `path`."""
+
+    @abstractmethod
+    def open(self, path: str) -> pa.NativeFile:
+        """Open a file for reading at any offset. Raise FileNotFoundError if there is none."""
+
+    @abstractmethod
+    def walk(self, directory: str) -> dict[str, int]:
+        """Give the size of every file below a directory, by path. A missing directory is empty."""
+
+    @abstractmethod
+    def append(self, path: str) -> Appender:
+        """Open a file for writing at its end, creating it if need be."""
+
+    @abstractmethod
+    def rename(self, source: str, target: str) -> None:
+        """Replace `target` in one step."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def remove_directory(self, path: str) -> None:
+        """Remove a directory with all that is in it, if it is there."""
+
+    @abstractmethod
+    def make_directory(self, path: str) -> None:
+        """Make one directory, unless it is there."""
+
+    @abstractmethod
+    def sync_directory(self, path: str) -> None: ...
+
+    def free_bytes(self) -> float:
+        return float("inf")
+
+    def unique_name(self) -> str:
+        return secrets.token_hex(8)
+
+    def read(self, path: str) -> memoryview:
+        with self.open(path) as file:
+            return memoryview(file.read_buffer()).cast("B")
+
+    def create(self, path: str, pieces: Iterable[Bytes]) -> None:
+        """Write a durable file under a fresh name. A crash may leave a part of it."""
+        self._write(path, pieces)
+        self.sync_directory(dirname(path))
+
+    def put(self, path: str, pieces: Iterable[Bytes]) -> None:
+        """Write or replace a durable file. Readers and crashes see all of it or none."""
+        temporary = f"{path}.{self.unique_name()}{TEMPORARY_SUFFIX}"
+        self._write(temporary, pieces)
+        self.move(temporary, path)
+
+    def move(self, source: str, target: str) -> None:
+        """Give a durable file another name, durably."""
+        self._prepare_directory(dirname(target))
+        self.rename(source, target)
+        self.sync_directory(dirname(target))
+
+    def erase(self, directory: str) -> None:
+        """Remove a directory tree that may be made again later."""
+        self._durable_directories = {""}
+        self.remove_directory(directory)
+
+    def _write(self, path: str, pieces: Iterable[Bytes]) -> None:
+        self._prepare_directory(dirname(path))
+        try:
+            with closing(self.append(path)) as file:
+                for piece in pieces:
+                    file.write(piece)
+                file.sync()
+        except OSError:
+            with suppress(OSError):  # on a full disk, the part that was written is in the way
+                self.remove(path)
+            raise
+
+    def _prepare_directory(self, path: str) -> None:
+        # A directory that exists may be the unsynced work of a process that was killed.
+        if path not in self._durable_directories:
+            self._prepare_directory(dirname(path))
+            self.make_directory(path)
+            self.sync_directory(dirname(path))
+            self._durable_directories.add(path)
+
+
+class LocalFile:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+    def write(self, data: Bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._descriptor, rest) :]
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class LocalDisk(Disk):
+    def __init__(self, root: Path) -> None:
+        super().__init__()
+        self.root = root.absolute()
+
+    def location(self, path: str) -> str:
+        return str(self.root / path)
+
+    def open(self, path: str) -> pa.NativeFile:
+        return pa.OSFile(self.location(path))
+
+    def walk(self, directory: str) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        with suppress(FileNotFoundError), os.scandir(self.root / directory) as entries:
+            for entry in entries:
+                path = f"{directory}/{entry.name}"
+                with suppress(FileNotFoundError):
+                    sizes |= self.walk(path) if entry.is_dir() else {path: entry.stat().st_size}
+        return sizes
+
+    def append(self, path: str) -> Appender:
+        return LocalFile(self.root / path)
+
+    def rename(self, source: str, target: str) -> None:
+        os.replace(self.root / source, self.root / target)
+
+    def remove(self, path: str) -> None:
+        (self.root / path).unlink(missing_ok=True)
+
+    def remove_directory(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.root / path)
+
+    def make_directory(self, path: str) -> None:
+        (self.root / path).mkdir(exist_ok=True)
+
+    def sync_directory(self, path: str) -> None:
+        descriptor = os.open(self.root / path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(self.root).free

@@ -1,0 +1,80 @@
+"""What a front-end sends the writer, and what it gets back. Both doors use it.
+
+A parcel holds the requests for one table or space that waited together and were decoded in one
+call. Each request still takes its own slot, gets its own verdict and its own reply.
+"""
+
+from typing import Literal
+
+import pyarrow as pa
+from msgspec import Struct
+
+from store.schema import Schema
+
+# Columns that a front-end adds to the rows of an upsert table, 16 bytes each. They are not stored.
+KEY_HASH = "_key_hash"
+ROW_HASH = "_row_hash"
+
+# "recall" carries no rows: it only asks whether its idempotency key is known.
+Action = Literal["write", "delete", "replace", "events", "recall"]
+
+
+class Request(Struct, frozen=True, array_like=True, gc=False):
+    row_count: int  # how many of the parcel's rows are this request's; they lie in request order
+    body_bytes: int  # uncompressed
+    credential: str  # "" under open_to_localhost
+    idempotency_key: str | None = None
+    fingerprint: int = 0  # 64-bit hash of method and uncompressed body; needed only with a key
+
+
+class Parcel(Struct, frozen=True):
+    store_id: str  # from the catalog that the rows were checked and hashed against
+    path: str  # "tables/<name>" or "spaces/<name>"
+    action: Action  # a "replace" parcel holds exactly one request
+    requests: list[Request]
+    rows: memoryview  # see pack_rows
+    schema: Schema | None = None  # tables: what the rows were checked against
+    format: int = 1
+
+
+class Outcome(Struct, frozen=True, array_like=True, gc=False):
+    """What a request did. A replay repeats it."""
+
+    epoch: int
+    written: int = 0  # for events: non-blank lines
+    replaced: int = 0
+    missing: int = 0
+    garbage: int = 0
+    body_bytes: int = 0
+    reshaped: bool = False  # it added a view or a column, or widened one
+
+
+Verdict = Literal[
+    "applied",
+    "replayed",
+    "mismatched",  # replayed, though the body or method differs from the first
+    "unknown_key",  # the answer to a recall
+    "stale",  # nothing written: the config changed while it was queued
+    "unreadable",  # nothing written: this writer cannot read the parcel
+    "forgotten",  # delivered again, and the first answer is gone: the outcome is unknown
+]
+
+
+class Reply(Struct, frozen=True, array_like=True, gc=False):
+    sequence: int  # of the parcel's push
+    index: int  # of the request in the parcel
+    verdict: Verdict
+    outcome: Outcome | None = None
+
+
+def pack_rows(rows: pa.Table) -> memoryview:
+    """Serialize rows as an Arrow IPC stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return memoryview(sink.getvalue())
+
+
+def unpack_rows(packed: memoryview) -> pa.Table:
+    """Read what pack_rows wrote, without copying it."""
+    return pa.ipc.open_stream(pa.py_buffer(packed)).read_all()

@@ -1,0 +1,48 @@
+"""The names of all Redis keys and channels.
+
+The disk is the truth. Apart from queued fire-and-forget events, nothing here needs to outlive
+Redis, so the scripts keep most writes out of its append-only file and spare it an fsync.
+"""
+
+SLOTS = 64
+QUEUE_BYTES = 512 << 20
+
+
+class Keys:
+    def __init__(self, prefix: str = "rowgate") -> None:
+        self.prefix = prefix
+
+        # Front-ends to the writer. One script adds a parcel and its tickets, and another removes
+        # them. A ticket is "<origin>:<sequence>:<index>:<bytes>:<flags>":
+        #   origin    hex id of one push connection, new after every reconnect
+        #   sequence  number of the parcel's push, rising within an origin
+        #   index     of the request in its parcel
+        #   bytes     the request's share of the parcel's size
+        #   flags     "d" if pushed into the append-only file, "p" if public; both or neither
+        self.queue = f"{prefix}:queue"  # list of tickets, one for each request
+        self.parcels = f"{prefix}:parcels"  # hash: "<origin>:<sequence>" to a Parcel (msgpack)
+        self.wake = f"{prefix}:wake"  # channel: the writer has something to read
+
+        # Workers and commands to the writer.
+        self.proposals = f"{prefix}:proposals"  # list
+        self.commands = f"{prefix}:commands"  # list
+        self.jobs = f"{prefix}-upkeep".replace(":", "-")  # name of the RQ queue
+
+        # The writer to front-ends. It puts all of these back after a flush or a restart.
+        self.store = f"{prefix}:store"  # id of the store that owns this namespace
+        self.mirror = f"{prefix}:mirror"  # changes when Redis has lost data, queued parcels too
+        self.catalog = f"{prefix}:catalog"  # Catalog (JSON)
+        self.catalog_version = f"{prefix}:catalog_version"
+        self.epoch = f"{prefix}:epoch"
+        self.usage = f"{prefix}:usage"  # hash: "spaces/<name>" to bytes, if it has a storage limit
+        self.closed = f"{prefix}:closed"  # while set, pushes get 503; the value says why
+        self.writer = f"{prefix}:writer"  # WriterStatus (JSON); expires when the writer is silent
+        self.news = f"{prefix}:news"  # channel: epoch, catalog or mirror changed; read them again
+
+    def replies(self, origin: str) -> str:
+        """Name the channel that carries an origin's replies, each message a list (msgpack)."""
+        return f"{self.prefix}:replies:{origin}"
+
+    def answer(self, command_id: str) -> str:
+        """Name the list that receives the writer's answer to a command."""
+        return f"{self.prefix}:answer:{command_id}"
