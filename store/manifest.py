@@ -51,7 +51,6 @@ class Table(Struct, frozen=True):
     next_row_id: int = 0
     usage_bytes: int = 0  # views: the bytes of the lines held
     has_identities: bool = False  # views: some event came with a nonce
-    published: tuple[str, ...] = ()  # segments that the newest Delta version may name
 
     @property
     def live_count(self) -> int:

@@ -1,0 +1,123 @@
+"""Parquet segments: writing one, and reading its live rows back."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyroaring import BitMap64
+from xxhash import xxh3_64_intdigest
+
+from store.disk import Disk
+from store.envelope import FORMAT
+from store.errors import Damaged
+from store.manifest import Segment
+from store.schema import ARRIVED, IDENTITY, LINE_BYTES, ROW_ID, conform
+
+INTERNAL_FIELDS = {
+    field.name: field
+    for field in pa.schema(
+        {ROW_ID: pa.int64(), ARRIVED: pa.int64(), LINE_BYTES: pa.int32(), IDENTITY: pa.binary(16)}
+    )
+}
+ROW_GROUP_ROWS = 1 << 17
+
+
+def write_segment(
+    disk: Disk, path: str, groups: Iterable[pa.Table], *, widenings: int, tier: int, prefix: str
+) -> Segment | None:
+    """Write tables of one Arrow schema, in row id order, as a durable file in a table's directory.
+
+    Give None, and write nothing, if there are no rows.
+    """
+    sink = pa.BufferOutputStream()
+    writer = None
+    row_count = 0
+    for group in groups:
+        if group.num_rows == 0:
+            continue
+        if writer is None:
+            writer = _parquet_writer(sink, group.schema, tier)
+            first_row_id, oldest_us = group[ROW_ID][0].as_py(), group[ARRIVED][0].as_py()
+        writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
+        last_row_id, newest_us = group[ROW_ID][-1].as_py(), group[ARRIVED][-1].as_py()
+        row_count += group.num_rows
+    if writer is None:
+        return None
+    writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
+    writer.close()
+    data = memoryview(sink.getvalue()).cast("B")
+    name = f"{prefix}-{disk.unique_name()}.parquet"
+    disk.create(f"{path}/{name}", [data])
+    checksum = xxh3_64_intdigest(data)
+    ids_and_times = (first_row_id, last_row_id, oldest_us, newest_us)
+    return Segment(name, len(data), checksum, row_count, *ids_and_times, widenings, tier)
+
+
+def _parquet_writer(sink: pa.NativeFile, schema: pa.Schema, tier: int) -> pq.ParquetWriter:
+    counters = (ROW_ID, ARRIVED)
+    # An epoch's file lives for seconds, so it is written for speed; a merged one for size.
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd" if tier else "none",
+        use_dictionary=[name for name in schema.names if name not in counters] if tier else False,
+        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        write_statistics=True if tier else list(counters),
+        write_page_checksum=True,
+        store_decimal_as_integer=True,
+        store_schema=False,
+    )
+
+
+def segment_bytes(disk: Disk, path: str, segment: Segment) -> memoryview:
+    """Read a whole segment, and prove that it is the file that the manifest names."""
+    file = f"{path}/{segment.name}"
+    try:
+        data = disk.read(file)
+    except FileNotFoundError:
+        raise Damaged(disk.location(file), "is missing") from None
+    if xxh3_64_intdigest(data) != segment.checksum:
+        raise Damaged(disk.location(file), "fails its checksum")
+    return data
+
+
+def read_segment(
+    disk: Disk, path: str, segment: Segment, wanted: pa.Schema, *, newest_first: bool = False
+) -> Iterator[pa.Table]:
+    """Yield a segment's live rows as `wanted`, a row group at a time.
+
+    `newest_first` reverses the order of the groups, not that of the rows inside one.
+    """
+    file = pq.ParquetFile(pa.BufferReader(segment_bytes(disk, path, segment)))
+    columns = [name for name in file.schema.names if name == ROW_ID or name in wanted.names]
+    deleted = segment.deleted_ids()
+    numbers = range(file.num_row_groups)
+    for number in reversed(numbers) if newest_first else numbers:
+        rows = file.read_row_group(number, columns, use_threads=False)
+        if deleted:
+            rows = rows.filter(alive(rows[ROW_ID].to_numpy(), deleted))
+        yield conform(rows, wanted)
+
+
+def alive(row_ids: np.ndarray, deleted: BitMap64) -> np.ndarray:
+    """Mark those of some ascending row ids that are not in `deleted`."""
+    mask = np.ones(len(row_ids), bool)
+    dead = as_array(deleted & id_range(int(row_ids[0]), int(row_ids[-1])))
+    mask[np.searchsorted(row_ids, dead)] = False
+    return mask
+
+
+def id_range(first: int, last: int) -> BitMap64:
+    ids = BitMap64()
+    ids.add_range(first, last + 1)
+    return ids
+
+
+def as_array(ids: BitMap64) -> np.ndarray:
+    return np.frombuffer(ids.to_array(), np.int64)
+
+
+def as_bitmap(ids: np.ndarray) -> BitMap64:
+    return BitMap64(array("Q", ids.astype(np.int64, copy=False).tobytes()))
