@@ -55,5 +55,5 @@ def _deleted_positions(disk: Disk, path: str, segment: Segment) -> np.ndarray:
     # Compaction has left gaps between the ids.
     with disk.open(f"{path}/{segment.name}") as source:
         file = pq.ParquetFile(source, page_checksum_verification=True)
-        row_ids: np.ndarray = file.read([ROW_ID], use_threads=False)[ROW_ID].to_numpy()
-    return np.searchsorted(row_ids, deleted)
+        row_ids = file.read([ROW_ID], use_threads=False)[ROW_ID].to_numpy()
+    return np.asarray(np.searchsorted(row_ids, deleted))
