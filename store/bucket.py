@@ -8,8 +8,8 @@
 
 import io
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -67,12 +67,8 @@ class Bucket(Disk):
         return self._files.open_input_file(self._key(path))
 
     def read(self, path: str) -> memoryview:
-        try:
+        with self._expecting(path):
             return super().read(path)
-        except OSError as error:
-            if "NO_SUCH_KEY" in str(error):  # it was removed between the HEAD and the GET
-                raise FileNotFoundError(self.location(path)) from error
-            raise
 
     def walk(self, directory: str) -> dict[str, int]:
         selector = self._selector(self._key(directory), allow_not_found=True, recursive=True)
@@ -96,7 +92,8 @@ class Bucket(Disk):
 
     def rename(self, source: str, target: str) -> None:
         """Replace `target` in one step. A crash may leave `source` as well."""
-        self._files.move(self._key(source), self._key(target))
+        with self._expecting(source):
+            self._files.move(self._key(source), self._key(target))
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -111,6 +108,17 @@ class Bucket(Disk):
 
     def sync_directory(self, path: str) -> None:
         pass
+
+    @contextmanager
+    def _expecting(self, path: str) -> Iterator[None]:
+        # pyarrow reports a missing object as such only when it opens one, not in a later request.
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError:
+            self.open(path).close()
+            raise
 
     def _key(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")

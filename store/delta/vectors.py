@@ -51,7 +51,7 @@ def vector_file(vector: DeletionVector) -> str:
 def _deleted_positions(disk: Disk, path: str, segment: Segment) -> np.ndarray:
     deleted = as_array(segment.deleted_ids())
     if segment.last_row_id - segment.first_row_id + 1 == segment.row_count:
-        return deleted - segment.first_row_id
+        return np.asarray(deleted - segment.first_row_id)
     # Compaction has left gaps between the ids.
     with disk.open(f"{path}/{segment.name}") as source:
         file = pq.ParquetFile(source, page_checksum_verification=True)
