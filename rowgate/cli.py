@@ -15,9 +15,6 @@ from store.errors import OperatorError
 if TYPE_CHECKING:
     from store.deployment import Deployment
 
-# Names a file that takes a fatal message in place of standard error. `rowgate up` reads it.
-LAST_WORDS_VARIABLE = "ROWGATE_LAST_WORDS"
-
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="rowgate")
@@ -30,13 +27,14 @@ def main() -> None:
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
         rowgate(prog_name="rowgate")
-    except OperatorError as error:
+    except (OperatorError, OSError) as error:
         from store.logs import redact
 
-        if last_words := os.environ.get(LAST_WORDS_VARIABLE):
-            Path(last_words).write_text(redact(str(error)))
+        message, last_words = redact(str(error)), os.environ.get(flags.LAST_WORDS_VARIABLE)
+        if last_words and isinstance(error, OperatorError):
+            Path(last_words).write_text(message)
         else:
-            click.echo(f"Error: {redact(str(error))}", err=True)
+            click.echo(f"Error: {message}", err=True)
         sys.exit(1)
 
 
@@ -83,12 +81,13 @@ def up(
     """Run everything on this machine, until Ctrl-C."""
     from rowgate.listeners import Listeners
     from rowgate.up import run_up
+    from store.deployment import Deployment
     from store.logs import configure_logging
 
     configure_logging("up")
     _check_redis_flags(redis_url, prefix)
-    listeners = Listeners(host, port, public_port)
-    run_up(config, None if ephemeral else data_dir, redis_url, prefix, listeners, web, workers)
+    wanted = Deployment(data_dir, redis_url or "", prefix)
+    run_up(config, wanted, Listeners(host, port, public_port), web, workers, ephemeral)
 
 
 @rowgate.command()

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-WEB_PROCESSES_DEFAULT_MAX = 8  # one writer is busy long before more front-ends are
+# Names a file that takes a fatal message in place of standard error. `rowgate up` reads it.
+LAST_WORDS_VARIABLE = "ROWGATE_LAST_WORDS"
+WEB_PROCESSES_DEFAULT_MAX = 8  # each costs memory, and all of them feed one writer
 PROCESS_COUNT = click.IntRange(1, 256)
 _PORT = click.IntRange(1, 65535)
 

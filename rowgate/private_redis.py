@@ -13,13 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
+from store.disk import LocalDisk
 from store.errors import OperatorError
 
 SOCKET_PATH_BYTES_MAX = 100  # sockaddr_un holds 104 on macOS and 108 on Linux
 MAJOR_VERSION_MIN = 7
 
 _HOW_TO_INSTALL = f"""\
-`rowgate up` needs redis-server or valkey-server, version {MAJOR_VERSION_MIN} or newer. Do one of these:
+`rowgate up` needs redis-server or valkey-server {MAJOR_VERSION_MIN} or newer. Do one of these:
   sudo apt-get install redis-server    # Debian, Ubuntu
   sudo dnf install valkey              # Fedora
   brew install redis                   # macOS
@@ -48,8 +49,12 @@ def prepare(data_dir: Path, scratch_dir: Path) -> list[str]:
     program, link = find_server(), _socket_link(data_dir)
     link.parent.mkdir(mode=0o700, exist_ok=True)
     link.parent.chmod(0o700)
+    # Redis syncs its files and their directory, but not the way that leads there.
+    (link.parent / "appendonlydir").mkdir(exist_ok=True)
+    for directory in ("redis", "", ".."):
+        LocalDisk(data_dir).sync_directory(directory)
     link.unlink(missing_ok=True)
-    log_path(data_dir).unlink(missing_ok=True)
+    log(data_dir).unlink(missing_ok=True)
     if len(os.fsencode(link)) > SOCKET_PATH_BYTES_MAX:
         link.symlink_to(scratch_dir / link.name)
     if len(os.fsencode(socket_path(data_dir))) > SOCKET_PATH_BYTES_MAX:
@@ -59,7 +64,7 @@ def prepare(data_dir: Path, scratch_dir: Path) -> list[str]:
         "unixsocket": str(socket_path(data_dir)),
         "unixsocketperm": "600",
         "dir": str(link.parent),
-        "logfile": str(log_path(data_dir)),
+        "logfile": str(log(data_dir)),
         "loglevel": "warning",
         "save": "",
         "appendonly": "yes",
@@ -69,7 +74,7 @@ def prepare(data_dir: Path, scratch_dir: Path) -> list[str]:
     return [program, *(word for name, value in settings.items() for word in (f"--{name}", value))]
 
 
-def log_path(data_dir: Path) -> Path:
+def log(data_dir: Path) -> Path:
     return data_dir / "redis" / "redis.log"
 
 

@@ -16,7 +16,15 @@ from store.schema import PLAIN_TYPES
 LIST_ITEMS_MAX = 1000
 TEXT_CHARACTERS_MAX = 2000
 
-_SECONDS = {"ms": Decimal("0.001"), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS: dict[str, Decimal | int] = {
+    "ms": Decimal("0.001"),
+    "s": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+    "d": 86400,
+    "w": 604800,
+}
 _BYTES = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12} | {
     f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGT", start=1)
 }
@@ -57,10 +65,11 @@ def _require(condition: object, *explanation: str) -> None:
 
 
 def _match(pattern: str, value: object) -> re.Match[str]:
-    if isinstance(value, str) and len(value) <= TEXT_CHARACTERS_MAX:
-        if match := re.fullmatch(pattern, value):
-            return match
-    raise Unfit
+    if not isinstance(value, str) or len(value) > TEXT_CHARACTERS_MAX:
+        raise Unfit
+    if not (match := re.fullmatch(pattern, value)):
+        raise Unfit
+    return match
 
 
 def _spell(amount: float, units: Mapping[str, Decimal | int]) -> str:
@@ -193,12 +202,12 @@ def _private(kind: Kind, advice: str) -> Kind:
 
 
 BOOLEAN = Kind("true or false", _exactly(bool))
-SECTION = Kind("a section of settings", _exactly(dict))
+SECTION = _private(Kind("a section of settings", _exactly(dict)), "start it with its [name]")
 RATE = Kind('a count for each s, m or h, such as "500/s"', _rate)
 COLUMN_TYPE = Kind('a type in quotes, such as "string" or "int64?"', _column_type)
 TOKEN_HASH = _private(text("64 hex digits", "[0-9a-fA-F]{64}"), "`rowgate token` prints them")
 VARIABLE = _private(
-    text("the name of an environment variable", "[A-Za-z_][A-Za-z0-9_]*"),
+    text("the name of an environment variable", "(?!rg_)[A-Za-z_][A-Za-z0-9_]*"),
     "the token itself goes into that variable",
 )
 BUCKET = _private(

@@ -1,0 +1,3 @@
+web: rowgate web
+writer: rowgate writer
+worker: rowgate worker
