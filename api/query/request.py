@@ -1,0 +1,56 @@
+"""What a caller may ask of `POST /v1/query`."""
+
+from codecs import BOM_UTF8
+from typing import Any
+
+import falcon
+import msgspec
+
+from api.query.messages import ARROW, JSON, NDJSON
+from api.refusal import Refusal
+
+BODY_BYTES_MAX = 1 << 20
+PARAMS_DEPTH_MAX = 16
+
+
+class QueryRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    sql: str
+    space: str | None = None
+    params: list[Any] | dict[str, Any] | None = None
+
+
+def parse_request(body: bytes) -> QueryRequest:
+    if len(body) > BODY_BYTES_MAX:
+        message = f"a query's body may hold {BODY_BYTES_MAX} bytes; send a shorter one"
+        raise Refusal(413, "body_too_large", message)
+    try:
+        request = msgspec.json.decode(body.removeprefix(BOM_UTF8), type=QueryRequest)
+        _check_depth(request.params)
+    except RecursionError:
+        raise _invalid(f"params may be nested {PARAMS_DEPTH_MAX} deep at most") from None
+    except ValueError as error:
+        raise _invalid(f'{error}; send a JSON object like {{"sql": "select 1"}}') from None
+    if "\0" in request.sql:
+        raise _invalid("sql holds a NUL character; use chr(0) or a parameter")
+    return request
+
+
+def reply_type(accept: str) -> str:
+    """Choose the reply's media type. JSON is the answer to anything that names no other."""
+    try:
+        return falcon.mediatypes.best_match((JSON, NDJSON, ARROW), accept.lower()) or JSON
+    except ValueError:
+        return JSON
+
+
+def _check_depth(params: object) -> None:
+    level = [params]
+    for _ in range(PARAMS_DEPTH_MAX + 1):
+        nests = [value for value in level if isinstance(value, list | dict)]
+        level = [item for nest in nests for item in (nest.values() if type(nest) is dict else nest)]
+    if nests:
+        raise RecursionError
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal(400, "invalid_query", message)

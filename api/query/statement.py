@@ -1,0 +1,151 @@
+"""Read a statement's parsed tree: refuse all but reading, and collect the names that it uses.
+
+DuckDB's settings cannot do this. It must be allowed the segments' paths, and whoever may read a
+path may also overwrite it, with a COPY inside a WITH that is still typed as a SELECT.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+import msgspec
+
+from api.query.messages import MAIN, Names
+from api.refusal import Refusal
+
+_QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
+_TABLE_FUNCTIONS = {
+    *("generate_series", "range", "repeat", "repeat_row", "unnest", "json_each", "json_tree"),
+    *("duckdb_functions", "duckdb_keywords", "pg_timezone_names", "test_all_types"),
+}
+# These show settings, plans, the text of views or figures on deleted rows, or write to a log.
+_REFUSED_FUNCTIONS = {
+    *("current_setting", "getvariable", "get_block_size", "json_serialize_plan"),
+    *("pg_get_viewdef", "stats", "write_log"),
+}
+_LISTINGS = {"tables", "columns", "schemata"}  # in information_schema
+_PATH_CHARACTER = re.compile(r"[/\\]")
+_WORD = re.compile(rb"\w+|.", re.DOTALL)
+_AFTER_PIVOT_COLUMNS = {
+    *(b"using", b"group", b"order", b"limit", b"offset", b"union", b"except", b"intersect"),
+    *(b")", b";"),
+}
+
+
+class Inspector:
+    """Parses statements, and never runs one."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        views = "select view_name from duckdb_views() where schema_name <> 'information_schema'"
+        self._system_views = {name for (name,) in connection.execute(views).fetchall()}
+
+    def names(self, sql: str) -> Names:
+        """Raise Refusal, or DuckDB's own error, unless this is one statement that only reads."""
+        tables, subqueries, lists_tables = set(), set(), False
+        for node in _nodes(self._tree(sql)):
+            kind = node.get("type")
+            if "function_name" in node and node["function_name"].lower() in _REFUSED_FUNCTIONS:
+                raise _refused(f"the function {node['function_name']} is not available")
+            if "cte_map" in node:
+                subqueries |= {cte["key"].lower() for cte in node["cte_map"].get("map", ())}
+            if not isinstance(kind, str):
+                continue
+            if kind.endswith("_NODE") and kind not in _QUERY_NODES:
+                raise _refused("a query may only read, also inside WITH")
+            if kind == "TABLE_FUNCTION":
+                name = node["function"].get("function_name", "")
+                if name.lower() not in _TABLE_FUNCTIONS:
+                    raise _refused(f"the table function {name} is not available")
+            elif kind == "SHOW_REF" and node["show_type"] in ("SHOW_SPECIAL", "SHOW_FROM"):
+                if "variables" in node.get("table_name", "").lower():
+                    raise _refused("SHOW VARIABLES is not available")
+                lists_tables = True
+            elif kind == "BASE_TABLE" or (kind == "SHOW_REF" and "query" not in node):
+                schema, name = self._table_name(node["qualified_name"]["path"])
+                tables.add((schema, name))
+                lists_tables |= schema == "information_schema"
+        return Names(frozenset(tables), frozenset(subqueries), lists_tables)
+
+    def _tree(self, sql: str) -> Any:
+        statements = self._connection.extract_statements(sql)
+        if len(statements) != 1:
+            raise _refused(f"sql must hold exactly one statement, not {len(statements)}")
+        if statements[0].type == duckdb.StatementType.MULTI:
+            sql = _with_pivot_values(sql)
+        serialize = "select json_serialize_sql(?, skip_null := true, skip_empty := true)"
+        tree = msgspec.json.decode(self._connection.execute(serialize, [sql]).fetchall()[0][0])
+        if tree["error"]:
+            kinds = "SELECT, PIVOT without a subquery after IN, DESCRIBE, SUMMARIZE or SHOW TABLES"
+            raise _refused(f"a query may only read: use {kinds}")
+        return tree
+
+    def _table_name(self, path: list[str]) -> tuple[str, str]:
+        *qualifiers, name = (part.lower() for part in path)
+        # DuckDB reads a file if it finds no table of that name, and all segments are in folders.
+        if any(map(_PATH_CHARACTER.search, path)):
+            raise _refused("a query cannot read files; name a table")
+        schema = qualifiers[-1] if qualifiers and qualifiers[-1] not in ("", "memory") else MAIN
+        is_listing = "information_schema" in qualifiers
+        if (is_listing and name not in _LISTINGS) or (qualifiers and name in self._system_views):
+            raise _refused(f"{name} is not available; try SHOW TABLES or DESCRIBE")
+        return schema, name
+
+    def check_bound(self, names: Names, bound: set[str]) -> None:
+        """Refuse DuckDB's own views, except where a table of the same name hides one."""
+        for name in {name for _, name in names.tables} & self._system_views - bound:
+            raise _refused(f"{name} is not available; try SHOW TABLES or DESCRIBE")
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            yield value
+            pending.extend(value.values())
+        elif isinstance(value, list):
+            pending.extend(value)
+
+
+def _with_pivot_values(sql: str) -> str:
+    """Add `IN (NULL)` to each column of a PIVOT that has no IN, and change nothing else.
+
+    DuckDB gives no tree for a PIVOT that finds its own values. This text has one, with all the
+    tables and functions of the original. If a column is missed, there is no tree, and no query.
+    """
+    text = sql.encode()
+    words = [
+        (start, match[0].lower())
+        for start, kind in duckdb.tokenize(sql)
+        if kind != duckdb.token_type.comment and (match := _WORD.match(text, start))
+    ]
+    states = [""]  # for each open bracket: before, in or after a column of a PIVOT, or outside one
+    cuts = [0]
+    for start, word in [*words, (len(text), b";")]:
+        ends_columns = word in _AFTER_PIVOT_COLUMNS
+        if states[-1] in ("column", "listed") and (ends_columns or word == b","):
+            if states[-1] == "column":
+                cuts.append(start)
+            states[-1] = "" if ends_columns else "column"
+        if word in (b"(", b"[", b"{"):
+            states.append("")
+        elif word in (b")", b"]", b"}") and len(states) > 1:
+            states.pop()
+        elif word in (b"pivot", b"pivot_wider"):
+            states[-1] = "source"
+        elif word == b"join" and states[-1] == "source":
+            states[-1] = "join"
+        elif word in (b"on", b"using") and states[-1] == "join":
+            states[-1] = "source"
+        elif word == b"on" and states[-1] == "source":
+            states[-1] = "column"
+        elif word == b"in" and states[-1] == "column":
+            states[-1] = "listed"
+    pieces = [text[start:end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+    return b"\nIN (NULL) ".join(pieces).decode()
+
+
+def _refused(message: str) -> Refusal:
+    return Refusal(400, "query_not_allowed", message)
