@@ -1,0 +1,152 @@
+"""The fastest reader: JSON rows that differ only in their values, as a program writes them.
+
+The first row is the template. Between one value and the next lies a joint, such as `","status":"`,
+which is the same in every row. Each joint holds a quote, so the places of all quotes in the text
+give the places of all joints, and those give the values. No Python object is made for a row.
+
+Every byte is checked: it is part of a joint, compared with the template's, or part of a value,
+read by its column's rules. Text that does not fit raises Unfit, and goes to another reader.
+"""
+
+import re
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from api.rows.arrays import STRING, from_numbers, from_values, text_parts
+from api.rows.json_columns import read_column
+from api.rows.json_exact import match_member
+from api.rows.layout import Field, Layout
+from api.rows.values import Unfit
+
+_TEXT_BYTES_MAX = 4 << 20  # the place of a quote takes eight bytes
+_JOINT_BYTES_MAX = 512
+_BETWEEN_LINES = re.compile(rb"[ \t\r]*+\n[ \t\r\n]*+(?=\{)")
+_BETWEEN_ELEMENTS = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
+
+Piece = bytes | memoryview
+
+
+class _Template(Struct, frozen=True):
+    values: dict[int, bool]  # each value's field number, and whether it is quoted
+    opening: bytes  # up to the first value
+    between: bytes  # rows
+    joints: list[bytes]  # after each value; the last runs on to the next row's first value
+
+
+def read_uniform(layout: Layout, pieces: list[Piece], lines: bool) -> tuple[pa.Table, list[int]]:
+    """Read pieces, each a run of rows with no space or bracket around it, and count their rows."""
+    if sum(map(len, pieces)) > _TEXT_BYTES_MAX:
+        raise Unfit
+    template = _template(layout, pieces[0], lines)
+    text = template.between.join([*pieces, template.opening])
+    starts, ends = _find_values(text, template)
+    row_count = starts.shape[1]
+
+    # A row that began in one piece and ended in the next would let one body complete another.
+    strides = [len(piece) + len(template.between) for piece in pieces[:-1]]
+    first_values = list(accumulate(strides, initial=len(template.opening)))
+    first_rows = starts[0].searchsorted(first_values)
+    if starts[0].take(first_rows, mode="clip").tolist() != first_values:
+        raise Unfit
+
+    # An array whose every other element is a value, from which Arrow copies those.
+    offsets = np.empty((row_count, 2), np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    columns = {}
+    for place, (number, quoted) in enumerate(template.values.items()):
+        offsets[:, 0], offsets[:, 1] = starts[place], ends[place]
+        spans = pa.Array.from_buffers(STRING, 2 * row_count - 1, buffers)
+        texts = spans.take(_even_numbers(row_count.bit_length())[:row_count])
+        columns[number] = _read(layout.fields[number], texts, quoted)
+    arrays = [
+        columns[number] if number in columns else pa.nulls(row_count, field.arrow)
+        for number, field in enumerate(layout.fields)
+    ]
+    counts = [after - first for first, after in pairwise([*first_rows.tolist(), row_count])]
+    return pa.Table.from_arrays(arrays, schema=layout.arrow), counts
+
+
+def _template(layout: Layout, piece: Piece, lines: bool) -> _Template:
+    if piece[:1] != b"{":
+        raise Unfit
+    values: dict[int, bool] = {}
+    joints = []
+    joint_start, at, mark = 0, 1, b","
+    while mark == b",":
+        member = match_member(piece, at)
+        if member is None:
+            raise Unfit
+        name, token, mark = member.groups()
+        number = layout.quoted_numbers.get(name)
+        if token is None or number is None or number in values:
+            raise Unfit
+        values[number] = quoted = token.startswith(b'"')
+        joints.append(bytes(piece[joint_start : member.start(2) + quoted]))
+        joint_start, at = member.end(2) - quoted, member.end()
+    opening, closing = joints.pop(0), bytes(piece[joint_start:at])
+    if not layout.required <= values.keys():
+        raise Unfit
+    if lines and b"\n" in b"".join([opening, *joints, closing]):
+        raise Unfit
+    gap = (_BETWEEN_LINES if lines else _BETWEEN_ELEMENTS).match(piece, at)
+    between = gap[0] if gap else b"\n" if lines else b","
+    joints.append(closing + between + opening)
+    if max(map(len, joints)) > _JOINT_BYTES_MAX:
+        raise Unfit
+    return _Template(values, opening, between, joints)
+
+
+def _find_values(text: bytes, template: _Template) -> tuple[np.ndarray, np.ndarray]:
+    """Give where values start and end, by place in the row and by row."""
+    joints = template.joints
+    quotes = (np.frombuffer(text, np.uint8) == ord('"')).nonzero()[0]
+    quotes = quotes[template.opening.count(b'"') :]
+    *first_quotes, per_row = accumulate((joint.count(b'"') for joint in joints), initial=0)
+    row_count, left_over = divmod(len(quotes), per_row)
+    if left_over or not row_count:
+        raise Unfit
+    ends = np.empty((len(joints), row_count), np.int64)
+    starts = np.empty(ends.shape, np.int32)
+    for place, joint in enumerate(joints):
+        at = np.subtract(quotes[first_quotes[place] :: per_row], joint.index(b'"'), ends[place])
+        windows = np.ndarray(len(text) - len(joint) + 1, f"V{len(joint)}", text, strides=(1,))
+        if at[0] < 0 or at[-1] >= len(windows) or windows[at].tobytes() != joint * row_count:
+            raise Unfit
+        if place + 1 < len(joints):
+            starts[place + 1] = at + len(joint)
+    starts[0, 0] = len(template.opening)
+    starts[0, 1:] = ends[-1, :-1] + len(joints[-1])
+    if ends[-1, -1] + len(joints[-1]) != len(text) or (ends < starts).any():
+        raise Unfit
+    return starts, ends
+
+
+def _read(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
+    _, data = text_parts(texts)
+    # As signed bytes, all that is not ASCII also lies below the space.
+    printable = not len(data) or data.view(np.int8).min() >= ord(" ")
+    if not printable and data.min() < ord(" "):
+        raise Unfit
+    if field.type != "string" or not quoted:
+        if not quoted and len(data) and data.min() == ord(" "):
+            raise Unfit
+        return read_column(field, texts, quoted)
+    if b"\\" in data.tobytes():
+        contents = texts.view(pa.binary()).to_pylist()
+        unescaped = [field.read(b'"%s"' % text) if 0x5C in text else text for text in contents]
+        texts = from_values(STRING, unescaped)
+    if not printable:
+        try:
+            texts.validate(full=True)
+        except pa.ArrowInvalid:
+            raise Unfit from None
+    return texts
+
+
+@lru_cache
+def _even_numbers(count_bits: int) -> pa.Array:
+    return from_numbers(pa.int32(), np.arange(0, 2 << count_bits, 2, dtype=np.int32))
