@@ -1,0 +1,49 @@
+"""The shape of one event, and the parsing of lines into it."""
+
+import re
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+Scalar = str | int | float | bool | None
+Group = dict[str, Scalar] | None | UnsetType
+
+NAME_LENGTH_MAX = 128
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_NAME = re.compile(r"[a-z][a-z0-9]*(?:_[a-z0-9]+)*")
+
+
+class Event(Struct, forbid_unknown_fields=True, gc=False):
+    """A null member means the same as an absent one, but only UNSET shows that none was sent."""
+
+    event: str
+    properties: Group = UNSET
+    attrs: Group = UNSET
+    references: Group = UNSET
+    refs: Group = UNSET
+    time: str | int | float | None | UnsetType = UNSET
+    nonce: str | int | None | UnsetType = UNSET
+    deleted: bool | None | UnsetType = UNSET
+
+
+decode_event = msgspec.json.Decoder(Event).decode
+
+
+def parse_lines(lines: list[bytes]) -> tuple[list[Event], list[int]]:
+    """Give an event for each line, and the numbers of the lines for which it is only a filler."""
+    events: list[Event] = []
+    failed = []
+    filler = Event("filler")
+    parsed = map(decode_event, lines)
+    while len(events) < len(lines):
+        try:
+            events.extend(parsed)  # keeps what came before a failure, and resumes after it
+        except UNREADABLE:
+            failed.append(len(events))
+            events.append(filler)
+    return events, failed
+
+
+def is_name(name: str) -> bool:
+    return len(name) <= NAME_LENGTH_MAX and _NAME.fullmatch(name) is not None
