@@ -1,0 +1,1 @@
+"""`rowgate load`: read a file as chunks, send them in order, and report."""
