@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m tests.bench --help`."""
