@@ -1,22 +1,23 @@
 """The `rowgate` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import os
-import re
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from rowgate import flags
+from rowgate import flags, remote
 from store.errors import OperatorError
 
 if TYPE_CHECKING:
     from store.deployment import Deployment
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    commands=remote.commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(package_name="rowgate")
 def rowgate() -> None:
     """Send rows or events over HTTP; query them as Parquet tables. Start with `rowgate up`."""
@@ -42,17 +43,7 @@ def _deployment(data_dir: Path, redis_url: str | None, prefix: str) -> "Deployme
     from rowgate.private_redis import find_url
     from store.deployment import Deployment
 
-    _check_redis_flags(redis_url, prefix)
     return Deployment(data_dir, redis_url or find_url(data_dir), prefix)
-
-
-def _check_redis_flags(redis_url: str | None, prefix: str) -> None:
-    if redis_url and not redis_url.startswith(("redis://", "rediss://", "unix://")):
-        raise OperatorError(
-            "--redis-url (REDIS_URL) must start with redis://, rediss:// or unix://"
-        )
-    if not re.fullmatch("[A-Za-z0-9_.:-]{1,64}", prefix):
-        raise OperatorError("--prefix (ROWGATE_PREFIX) takes up to 64 letters, digits and _ . : -")
 
 
 @rowgate.command()
@@ -85,7 +76,6 @@ def up(
     from store.logs import configure_logging
 
     configure_logging("up")
-    _check_redis_flags(redis_url, prefix)
     wanted = Deployment(data_dir, redis_url or "", prefix)
     run_up(config, wanted, Listeners(host, port, public_port), web, workers, ephemeral)
 
@@ -216,10 +206,3 @@ def drop(name: str, data_dir: Path, redis_url: str | None, prefix: str) -> None:
     from store.queue.commands import Drop, send_command
 
     click.echo(send_command(_deployment(data_dir, redis_url, prefix), Drop(name)))
-
-
-if find_spec("rowgate.remote"):
-    from rowgate.remote import commands
-
-    for command in commands:
-        rowgate.add_command(command)

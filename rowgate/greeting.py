@@ -42,7 +42,7 @@ def greeting(
             "Try it:",
             f"  {_curl(catalog, url, is_open)}",
             "Batches waiting in the queue:",
-            f"  redis-cli {_redis_flags(deployment.redis_url)} LLEN {Keys(deployment.prefix).queue}",
+            f"  {_redis_cli(deployment.redis_url)} LLEN {Keys(deployment.prefix).queue}",
             "",
         ]
     )
@@ -71,9 +71,9 @@ def _curl(catalog: Catalog, url: str, is_open: bool) -> str:
     return shlex.join(["curl", "--json", json.dumps([row]), target])
 
 
-def _redis_flags(redis_url: str) -> str:
+def _redis_cli(redis_url: str) -> str:
     if redact(redis_url) != redis_url:
-        return '-u "$REDIS_URL"'
+        return 'redis-cli -u "$REDIS_URL"'
     if redis_url.startswith("unix://"):
-        return shlex.join(["-s", unquote(urlsplit(redis_url).path)])
-    return shlex.join(["-u", redis_url])
+        return shlex.join(["redis-cli", "-s", unquote(urlsplit(redis_url).path)])
+    return shlex.join(["redis-cli", "-u", redis_url])

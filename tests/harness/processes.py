@@ -17,15 +17,17 @@ _ports = random.SystemRandom()
 _ports_given = set()
 
 
-def free_port():
-    """Pick a port below the kernel's own range, so no outgoing connection takes it meanwhile."""
+def free_port(count=1):
+    """Give the first of `count` free ports, below those that outgoing connections may take."""
     while True:
-        port = _ports.randrange(11_000, 32_000)
-        if port not in _ports_given:
-            with suppress(OSError), socket.socket() as probe:
-                probe.bind(("127.0.0.1", port))
-                _ports_given.add(port)
-                return port
+        first = _ports.randrange(11_000, 32_000)
+        ports = range(first, first + count)
+        if _ports_given.isdisjoint(ports):
+            _ports_given.update(ports)
+            with suppress(OSError):
+                for port in ports:
+                    socket.create_server(("127.0.0.1", port)).close()
+                return first
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
