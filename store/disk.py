@@ -4,12 +4,13 @@ Nothing is durable until its bytes and its directory entry have both been synced
 never repeated: the caller starts again with a new file.
 """
 
+import fcntl
 import os
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from posixpath import dirname
 from typing import Protocol
@@ -18,6 +19,7 @@ import pyarrow as pa
 
 Bytes = bytes | memoryview
 TEMPORARY_SUFFIX = ".tmp"
+RESERVE_BYTES = 256 << 20
 
 
 class Appender(Protocol):
@@ -67,8 +69,13 @@ class Disk(ABC):
     @abstractmethod
     def sync_directory(self, path: str) -> None: ...
 
-    def free_bytes(self) -> float:
-        return float("inf")
+    def nearly_full(self) -> bool:
+        """Tell whether the space that is left must be kept for finishing work already begun."""
+        return False
+
+    def lock(self, name: str, *, shared: bool, wait: bool) -> AbstractContextManager[bool]:
+        """Hold a lock against other processes, and give whether it could be had."""
+        return nullcontext(True)
 
     def unique_name(self) -> str:
         return secrets.token_hex(8)
@@ -141,6 +148,13 @@ class LocalDisk(Disk):
         super().__init__()
         self.root = root.absolute()
 
+    def make_root(self) -> None:
+        """Make the root directory and those above it, durably."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        for parent in self.root.parents:
+            with suppress(PermissionError):  # then this process did not make what is in it
+                self.sync_directory(str(parent))
+
     def location(self, path: str) -> str:
         return str(self.root / path)
 
@@ -179,5 +193,18 @@ class LocalDisk(Disk):
         finally:
             os.close(descriptor)
 
-    def free_bytes(self) -> float:
-        return shutil.disk_usage(self.root).free
+    def nearly_full(self) -> bool:
+        usage = shutil.disk_usage(self.root)
+        return usage.free < min(RESERVE_BYTES, usage.total // 10)
+
+    @contextmanager
+    def lock(self, name: str, *, shared: bool, wait: bool) -> Iterator[bool]:
+        mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+        with (self.root / name).open("a") as file:
+            try:
+                fcntl.flock(file, mode)
+            except BlockingIOError:
+                held = False
+            else:
+                held = True
+            yield held

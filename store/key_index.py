@@ -66,6 +66,13 @@ class KeyIndex:
     def live_entries(self) -> Positions:
         return np.flatnonzero(self.row_ids[: self._size] != NO_ROW)
 
+    def remove(self, entries: Positions) -> Positions:
+        """Take the rows from some entries, tidy, and give the row ids that they had."""
+        row_ids = self.row_ids[entries]
+        self.row_ids[entries] = NO_ROW
+        self.tidy(len(entries))
+        return row_ids
+
     def tidy(self, removed: int) -> None:
         """Note that this many entries lost their row, and free them once they are the majority."""
         self._removed += removed

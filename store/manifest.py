@@ -27,7 +27,7 @@ class Segment(Struct, frozen=True, array_like=True, gc=False):
     row_count: int  # deleted rows included
     first_row_id: int
     last_row_id: int
-    oldest_us: int  # arrival of the first row
+    oldest_us: int  # the earliest arrival of a row
     newest_us: int
     widenings: int  # of the schema when written; if behind, a float64 column may be int64 here
     tier: int = 0  # 0 as an epoch wrote it, and one more for each merge
@@ -68,6 +68,10 @@ class Manifest(Struct, frozen=True):
     log_position: int = 0  # the last frame whose rows are in the segments
     checkpoint_position: int = 0  # the last frame whose receipts are in the checkpoint
     tables: dict[str, Table] = {}  # by path; it includes those that the config hides
+    writer_id: str = ""  # of the one log that may continue this manifest
+    hash_seed: int = 0
+    catalog_version: int = 0
+    expiries_s: dict[str, float] = {}  # each `expire_after` that is in force, by path
 
     def views(self, space: str) -> dict[str, Table]:
         """Give a space's stored views by name: `all_errors` and one `evt_*` for each event name."""

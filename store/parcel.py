@@ -11,9 +11,15 @@ from msgspec import Struct
 
 from store.schema import Schema
 
+PARCEL_FORMAT = 1
+
 # Columns that a front-end adds to the rows of an upsert table, 16 bytes each. They are not stored.
 KEY_HASH = "_key_hash"
 ROW_HASH = "_row_hash"
+
+_ALIGNED = pa.ipc.IpcReadOptions(
+    ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
+)
 
 # "recall" carries no rows: it only asks whether its idempotency key is known.
 Action = Literal["write", "delete", "replace", "events", "recall"]
@@ -34,7 +40,17 @@ class Parcel(Struct, frozen=True):
     requests: list[Request]
     rows: memoryview  # see pack_rows
     schema: Schema | None = None  # tables: what the rows were checked against
-    format: int = 1
+    format: int = PARCEL_FORMAT
+
+
+class Delivery(Struct, frozen=True):
+    """A parcel as the writer finds it in the queue."""
+
+    origin: str
+    sequence: int
+    indexes: list[int]  # the requests that got a slot
+    promised: bool  # some of them already have their 200
+    packed: bytes  # the Parcel, as msgpack
 
 
 class Outcome(Struct, frozen=True, array_like=True, gc=False):
@@ -55,6 +71,7 @@ Verdict = Literal[
     "mismatched",  # replayed, though the body or method differs from the first
     "unknown_key",  # the answer to a recall
     "stale",  # nothing written: the config changed while it was queued
+    "full",  # nothing written: the disk is full
     "unreadable",  # nothing written: this writer cannot read the parcel
     "forgotten",  # delivered again, and the first answer is gone: the outcome is unknown
 ]
@@ -76,5 +93,5 @@ def pack_rows(rows: pa.Table) -> memoryview:
 
 
 def unpack_rows(packed: memoryview) -> pa.Table:
-    """Read what pack_rows wrote, without copying it."""
-    return pa.ipc.open_stream(pa.py_buffer(packed)).read_all()
+    """Read what pack_rows wrote, copying only the buffers that are not aligned."""
+    return pa.ipc.open_stream(pa.py_buffer(packed), options=_ALIGNED).read_all()

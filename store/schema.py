@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 ROW_ID = "_row_id"  # int64, in every segment: increasing, and kept through compaction
-ARRIVED = "_arrived"  # int64, in every segment: the writer's clock in microseconds, never falling
+ARRIVED = "_arrived"  # int64, in every segment: the writer's clock in microseconds
 LINE_BYTES = "_line_bytes"  # int32, in spaces: what the row counts towards the storage limit
 IDENTITY = "_identity"  # 16 bytes, in event views: what a nonce makes unique; null without one
 

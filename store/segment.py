@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 from xxhash import xxh3_64_intdigest
@@ -21,7 +22,7 @@ INTERNAL_FIELDS = {
         {ROW_ID: pa.int64(), ARRIVED: pa.int64(), LINE_BYTES: pa.int32(), IDENTITY: pa.binary(16)}
     )
 }
-ROW_GROUP_ROWS = 1 << 17
+ROW_GROUP_ROWS = 1 << 19
 
 
 def write_segment(
@@ -34,14 +35,16 @@ def write_segment(
     sink = pa.BufferOutputStream()
     writer = None
     row_count = 0
+    arrivals_us: list[int] = []
     for group in groups:
         if group.num_rows == 0:
             continue
         if writer is None:
             writer = _parquet_writer(sink, group.schema, tier)
-            first_row_id, oldest_us = group[ROW_ID][0].as_py(), group[ARRIVED][0].as_py()
+            first_row_id = group[ROW_ID][0].as_py()
         writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
-        last_row_id, newest_us = group[ROW_ID][-1].as_py(), group[ARRIVED][-1].as_py()
+        last_row_id = group[ROW_ID][-1].as_py()
+        arrivals_us += pc.min_max(group[ARRIVED]).as_py().values()
         row_count += group.num_rows
     if writer is None:
         return None
@@ -51,7 +54,7 @@ def write_segment(
     name = f"{prefix}-{disk.unique_name()}.parquet"
     disk.create(f"{path}/{name}", [data])
     checksum = xxh3_64_intdigest(data)
-    ids_and_times = (first_row_id, last_row_id, oldest_us, newest_us)
+    ids_and_times = (first_row_id, last_row_id, min(arrivals_us), max(arrivals_us))
     return Segment(name, len(data), checksum, row_count, *ids_and_times, widenings, tier)
 
 

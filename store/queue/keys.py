@@ -43,6 +43,10 @@ class Keys:
         """Name the channel that carries an origin's replies, each message a list (msgpack)."""
         return f"{self.prefix}:replies:{origin}"
 
+    def lease(self, job_id: str) -> str:
+        """Name the key that a worker keeps alive while it runs a job."""
+        return f"{self.prefix}:lease:{job_id}"
+
     def answer(self, command_id: str) -> str:
         """Name the list that receives the writer's answer to a command."""
         return f"{self.prefix}:answer:{command_id}"

@@ -1,0 +1,68 @@
+"""Rewrite adjacent segments as one, without their deleted rows.
+
+Memory holds one input file, one row group and the compressed output.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from store.disk import Disk
+from store.manifest import Segment
+from store.schema import Schema, arrow_schema, conform
+from store.segment import (
+    INTERNAL_FIELDS,
+    ROW_GROUP_ROWS,
+    read_segment,
+    segment_bytes,
+    write_segment,
+)
+
+GROUP_BYTES = 64 << 20
+GROUP_CELLS = 8 << 20  # a sparse view's nulls take memory too
+
+
+def merge(
+    disk: Disk, path: str, schema: Schema, inputs: tuple[Segment, ...], prefix: str
+) -> Segment:
+    """Write the segment that can take the place of `inputs`, as their deletions now stand."""
+    fields = [*arrow_schema(schema), *INTERNAL_FIELDS.values()]
+    stored = [
+        pq.read_schema(pa.BufferReader(segment_bytes(disk, path, segment))) for segment in inputs
+    ]
+    names = [set(own.names) for own in stored]
+    wanted = pa.schema([field for field in fields if any(field.name in own for own in names)])
+    only = inputs[0]
+    if len(inputs) == 1 and only.widenings < schema.widenings and stored[0] == wanted:
+        return replace(only, widenings=schema.widenings)  # it lacks the column that was widened
+
+    pieces = (
+        rows
+        for segment, own in zip(inputs, names, strict=True)
+        for rows in read_segment(disk, path, segment, pa.schema(f for f in wanted if f.name in own))
+    )
+    tier = max(segment.tier for segment in inputs) + 1 if len(inputs) > 1 else max(only.tier, 1)
+    groups = _regrouped(pieces, wanted)
+    merged = write_segment(disk, path, groups, widenings=schema.widenings, tier=tier, prefix=prefix)
+    if merged is None or merged.row_count != sum(segment.live_count for segment in inputs):
+        raise ValueError(f"the segments of {path} do not hold the rows that the manifest counts")
+    return merged
+
+
+def _regrouped(pieces: Iterator[pa.Table], wanted: pa.Schema) -> Iterator[pa.Table]:
+    rows_max = min(ROW_GROUP_ROWS, GROUP_CELLS // len(wanted))
+    group: list[pa.Table] = []
+    row_count = size_bytes = 0
+    for piece in pieces:
+        while piece.num_rows:
+            part, piece = piece.slice(0, rows_max - row_count), piece.slice(rows_max - row_count)
+            group.append(conform(part, wanted))
+            row_count += part.num_rows
+            size_bytes += part.nbytes
+            if row_count == rows_max or size_bytes >= GROUP_BYTES:
+                yield pa.concat_tables(group)
+                group, row_count, size_bytes = [], 0, 0
+    if group:
+        yield pa.concat_tables(group)

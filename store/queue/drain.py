@@ -1,0 +1,170 @@
+"""The writer's side of Redis: reading the queue, answering, and mirroring what is on disk.
+
+Every method may raise RedisError. The caller then closes this object and makes another.
+"""
+
+import secrets
+from contextlib import suppress
+from importlib.resources import files
+
+import msgspec
+from msgspec import Struct
+
+from store.catalog import Catalog
+from store.deployment import Deployment
+from store.errors import OperatorError
+from store.parcel import Delivery, Reply
+from store.queue.commands import Answer, Command
+from store.queue.connection import RedisError, connect
+from store.queue.keys import Keys
+from store.status import HEARTBEAT_EXPIRY_S, WriterStatus
+
+GROUP_BYTES = 16 << 20  # read at one turn, unless the first parcel alone is larger
+
+# A restored or adopted copy of a store may take its namespace, but not from a working writer.
+_CLAIM = """
+local owner = redis.call('GET', KEYS[1])
+local same_store = owner and string.match(owner, '^%w+') == string.match(ARGV[1], '^%w+')
+if owner and owner ~= ARGV[1] and not (same_store and redis.call('EXISTS', KEYS[2]) == 0) then
+  return same_store and 'busy' or 'foreign'
+end
+redis.call('SET', KEYS[1], ARGV[1])
+redis.call('SET', KEYS[3], ARGV[2], 'NX')
+return 'ours'
+"""
+_BEAT = """
+redis.set_repl(redis.REPL_NONE)
+redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+"""
+
+
+class Displaced(RedisError):
+    """Redis was flushed, or another writer holds the namespace. Claim it again."""
+
+
+class Turn(Struct, frozen=True):
+    deliveries: list[Delivery]
+    has_mail: bool  # proposals or commands wait
+
+
+class Drain:
+    def __init__(self, deployment: Deployment) -> None:
+        self.client = connect(deployment.redis_url)
+        self.keys = keys = Keys(deployment.prefix)
+        self._wakes = self.client.pubsub()
+        self._turn = self.client.register_script((files(__package__) / "drain.lua").read_text())
+        self._turn_keys = [
+            *(keys.store, keys.queue, keys.parcels, keys.closed),
+            *(keys.usage, keys.proposals, keys.commands),
+        ]
+        self._owner = ""
+        self._mirrored = (-1, -1)
+        self._usage_bytes: dict[str, int] = {}
+
+    def claim(self, store_id: str, writer_id: str) -> None:
+        """Tie the namespace to this store, and start listening for pushes."""
+        keys, self._owner = self.keys, f"{store_id}:{writer_id}"
+        names = (keys.store, keys.writer, keys.mirror)
+        verdict = self.client.eval(_CLAIM, 3, *names, self._owner, secrets.token_hex(8))
+        if verdict == b"busy":
+            raise Displaced("a writer on another copy of this store is draining the queue")
+        if verdict == b"foreign":
+            raise OperatorError(
+                f'the Redis prefix "{keys.prefix}" belongs to another data directory. Use that '
+                f"directory or another --prefix; if it is gone for good, delete the key {keys.store}"
+            )
+        self._wakes.subscribe(keys.wake)
+        self._wakes.get_message(timeout=10)  # from here on, no push goes unnoticed
+
+    def turn(
+        self,
+        answered: list[tuple[Delivery, list[Reply]]],
+        usage_bytes: dict[str, int],
+        refusing: str | None,
+    ) -> Turn:
+        """Remove and answer the logged parcels, and give the next group without removing it."""
+        by_channel: dict[str, list[Reply]] = {}
+        for delivery, replies in answered:
+            by_channel.setdefault(self.keys.replies(delivery.origin), []).extend(replies)
+        changed, self._usage_bytes = usage_bytes.items() - self._usage_bytes.items(), usage_bytes
+        pack = msgspec.msgpack.encode
+        # Lua's msgpack has no binary type, and its numbers are doubles.
+        work = pack(
+            (
+                [f"{delivery.origin}:{delivery.sequence}" for delivery, _ in answered],
+                {channel: _as_string(pack(replies)) for channel, replies in by_channel.items()},
+                {path: str(size) for path, size in changed},
+            )
+        )
+        found = self._turn(self._turn_keys, [self._owner, refusing or "", work])
+        if found is None:
+            raise Displaced("Redis no longer holds this store's namespace")
+        tickets, parcels, mail = found
+        return Turn(self._deliveries(tickets.decode().split(), parcels), bool(mail))
+
+    def wait(self, timeout_s: float) -> None:
+        """Sleep until something is pushed, or for this long."""
+        while self._wakes.get_message(timeout=timeout_s):
+            timeout_s = 0
+
+    def mirror(self, catalog: Catalog, epoch: int) -> None:
+        """Tell the front-ends whichever of the two they have not been told on this connection."""
+        if (catalog.version, epoch) == self._mirrored:
+            return
+        with self.client.pipeline() as step:
+            if catalog.version != self._mirrored[0]:
+                step.set(self.keys.catalog, msgspec.json.encode(catalog))
+                step.set(self.keys.catalog_version, catalog.version)
+            step.set(self.keys.epoch, epoch).publish(self.keys.news, "").execute()
+        self._mirrored = (catalog.version, epoch)
+
+    def beat(self, status: WriterStatus) -> None:
+        packed = msgspec.json.encode(status)
+        self.client.eval(_BEAT, 1, self.keys.writer, packed, HEARTBEAT_EXPIRY_S)
+
+    def refuse(self, reason: str) -> None:
+        """Have pushes refused until the next turn."""
+        self.client.set(self.keys.closed, reason)
+
+    def sign_off(self) -> None:
+        self.client.delete(self.keys.writer)
+
+    def take_command(self) -> Command | None:
+        packed = self.client.lpop(self.keys.commands)
+        return msgspec.json.decode(packed, type=Command) if packed else None
+
+    def answer(self, command: Command, answer: Answer) -> None:
+        key = self.keys.answer(command.id)
+        self.client.pipeline().rpush(key, msgspec.json.encode(answer)).expire(key, 60).execute()
+
+    def wake(self) -> None:
+        """End a `wait`, from any thread. If that fails, the wait ends by itself."""
+        with suppress(RedisError):
+            self.client.publish(self.keys.wake, "")
+
+    def close(self) -> None:
+        self._wakes.close()
+        self.client.close()
+
+    def _deliveries(self, tickets: list[str], parcels: list[bytes]) -> list[Delivery]:
+        group: dict[tuple[str, str], tuple[list[int], bool]] = {}
+        group_bytes = 0
+        for ticket in tickets:
+            origin, sequence, index, size_bytes, flags = ticket.split(":")
+            if (origin, sequence) not in group and group_bytes >= GROUP_BYTES:
+                break
+            group.setdefault((origin, sequence), ([], "d" in flags))[0].append(int(index))
+            group_bytes += int(size_bytes)
+        if large := [":".join(name) for name in group][len(parcels) :]:
+            parcels += self.client.hmget(self.keys.parcels, large)
+        # A parcel that Redis has lost is delivered empty, so that its tickets leave the queue.
+        return [
+            Delivery(origin, int(sequence), indexes, promised, packed or b"")
+            for ((origin, sequence), (indexes, promised)), packed in zip(
+                group.items(), parcels, strict=True
+            )
+        ]
+
+
+def _as_string(data: bytes) -> msgspec.Raw:
+    return msgspec.Raw(b"\xdb" + len(data).to_bytes(4) + data)

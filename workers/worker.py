@@ -1,0 +1,68 @@
+"""`rowgate worker`: an RQ worker that runs the upkeep jobs which the writer enqueues."""
+
+import logging
+import os
+import signal
+import sys
+import time
+
+import msgspec
+import pyarrow as pa
+import rq
+from redis import Redis
+from rq.serializers import JSONSerializer
+
+from store.bucket import open_storage
+from store.clock import Clock
+from store.deployment import Deployment
+from store.jobs import Job, run_job
+from store.queue.connection import RedisError, connect
+from store.queue.keys import Keys
+from store.queue.proposals import leased, propose
+
+NICENESS = 5  # on a busy machine, upkeep gives way to writes
+WORKER_TTL_S = 45  # a killed worker leaves `rq info` about a minute after this
+
+logger = logging.getLogger("rowgate")
+
+
+def job_queue(client: Redis, keys: Keys) -> rq.Queue:
+    return rq.Queue(keys.jobs, connection=client, serializer=JSONSerializer)
+
+
+class UpkeepJob(rq.job.Job):
+    """Runs upkeep and nothing else: whatever function a job in Redis names is not imported."""
+
+    deployment: Deployment
+
+    def _execute(self) -> None:
+        job, keys = msgspec.json.decode(self.args[0], type=Job), Keys(self.deployment.prefix)
+        with leased(self.connection, keys, job.id):
+            disk = open_storage(self.deployment.data_dir, job.storage)
+            propose(self.connection, keys, run_job(disk, job, Clock().now_us()))
+
+
+def run_worker(deployment: Deployment) -> None:
+    os.nice(NICENESS)
+    pa.array([0]).to_numpy()  # what pyarrow loads at first use is loaded once, not in every fork
+    UpkeepJob.deployment = deployment
+    while True:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGINT, lambda *_: sys.exit())
+        try:
+            with connect(deployment.redis_url, timeout_s=WORKER_TTL_S) as client:
+                worker = rq.Worker(
+                    [job_queue(client, Keys(deployment.prefix))],
+                    connection=client,
+                    serializer=JSONSerializer,
+                    job_class=UpkeepJob,
+                    worker_ttl=WORKER_TTL_S,
+                    log_job_description=False,
+                )
+                worker.max_connection_wait_time = 1
+                worker.work(logging_level="WARNING")
+                if worker._shutdown_requested_date is not None:
+                    return
+        except RedisError as error:
+            logger.warning("waiting for Redis", extra={"error": str(error)})
+        time.sleep(1)
