@@ -6,14 +6,17 @@ from io import BytesIO
 from itertools import islice, repeat
 
 import msgspec
+import numpy as np
 from msgspec import Raw, Struct
 
-from api.events.event import UNREADABLE
+from api.events.event import UNREADABLE, skip_value
 from api.refusal import Refusal
 
-_OPENING = re.compile(rb"\s*([\[{])")
+_ARRAY_OF_EVENTS = re.compile(rb"\s*+\[(\s*+\]|[^{]*+\{)")  # empty, or with an object in it
+_INDENTED_EVENT = re.compile(rb"\s*+\{[^\n]*+\s*+\S")  # an object, and more than one line
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int16)
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
-_decode_any = msgspec.json.Decoder(Raw).decode
 
 
 class EventsBody(Struct, frozen=True):
@@ -29,28 +32,44 @@ class EventsBody(Struct, frozen=True):
 
 
 def split_lines(body: EventsBody) -> list[bytes]:
-    """Give the non-blank lines without their endings. An event of a whole-body form is a line."""
+    """Give the non-blank lines without their endings, or raise a 413.
+
+    The events of a body that is one indented object, or one array, count as its lines.
+    """
     data = body.data.removeprefix(BOM_UTF8)
-    lines = _as_one_document(data)
-    if lines is None:
+    if _ARRAY_OF_EVENTS.match(data) and _is_one_value(data):
+        if data.count(b",") >= body.rows_max:  # count before making an object of each item
+            _check_count(_count_items(data), body.rows_max)
+        lines = list(map(bytes, _decode_array(data)))
+    elif _INDENTED_EVENT.match(data) and _is_one_value(data):
+        lines = [data.strip()]
+    else:
         filled = islice(filter(bytes.strip, BytesIO(data)), body.rows_max + 1)
         lines = list(map(bytes.rstrip, filled, repeat(b"\r\n")))
-    if len(lines) > body.rows_max:
-        message = f"the body holds more than {body.rows_max:,} lines; send fewer in each request"
-        raise Refusal(413, "too_many_rows", message)
+    _check_count(len(lines), body.rows_max)
     return lines
 
 
-def _as_one_document(data: bytes) -> list[bytes] | None:
-    """Give the events of a body that is one object or one array. NDJSON fails at its second line."""
-    opening = _OPENING.match(data)
-    if opening is None:
-        return None
+def _check_count(line_count: int, rows_max: int) -> None:
+    if line_count > rows_max:
+        message = f"the body holds more than {rows_max:,} lines; send fewer in each request"
+        raise Refusal(413, "too_many_rows", message)
+
+
+def _is_one_value(data: bytes) -> bool:
+    """Check syntax alone. For NDJSON this ends at the start of the second line."""
     try:
-        if opening[1] == b"{":
-            _decode_any(data)
-            return [data.strip()]
-        items = list(map(bytes, _decode_array(data)))
+        skip_value(data)
     except UNREADABLE:
-        return None
-    return items if not items or any(item.startswith(b"{") for item in items) else None
+        return False
+    return True
+
+
+def _count_items(array: bytes) -> int:
+    """Count the items of a well-formed array that has some, by the commas between them."""
+    marks = array.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    codes = np.frombuffer(marks, np.uint8)
+    codes = codes[~np.logical_xor.accumulate(codes == ord('"'))]  # outside strings
+    depths = _NESTING[codes]
+    depths.cumsum(out=depths)
+    return 1 + int(np.count_nonzero((depths == 1) & (codes == ord(","))))

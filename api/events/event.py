@@ -3,10 +3,10 @@
 import re
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 Scalar = str | int | float | bool | None
-Group = dict[str, Scalar] | None | UnsetType
+Group = dict[str, Scalar] | UnsetType | None
 
 NAME_LENGTH_MAX = 128
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -22,12 +22,13 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
     attrs: Group = UNSET
     references: Group = UNSET
     refs: Group = UNSET
-    time: str | int | float | None | UnsetType = UNSET
-    nonce: str | int | None | UnsetType = UNSET
-    deleted: bool | None | UnsetType = UNSET
+    time: str | int | float | UnsetType | None = UNSET
+    nonce: str | int | UnsetType | None = UNSET
+    deleted: bool | UnsetType | None = UNSET
 
 
-decode_event = msgspec.json.Decoder(Event).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+skip_value = msgspec.json.Decoder(Raw).decode  # checks syntax, and builds nothing
 
 
 def parse_lines(lines: list[bytes]) -> tuple[list[Event], list[int]]:
@@ -35,7 +36,7 @@ def parse_lines(lines: list[bytes]) -> tuple[list[Event], list[int]]:
     events: list[Event] = []
     failed = []
     filler = Event("filler")
-    parsed = map(decode_event, lines)
+    parsed = map(_decode_event, lines)
     while len(events) < len(lines):
         try:
             events.extend(parsed)  # keeps what came before a failure, and resumes after it

@@ -1,5 +1,6 @@
 """Flatten the properties and references of all events into long form: one item for each value."""
 
+from collections.abc import Callable
 from itertools import chain, compress
 from typing import Any
 
@@ -76,7 +77,7 @@ def flatten_fields(events: list[Event], tracked: list[dict[str, str | None]] | N
 def check_fields(fields: Fields, reasons: Reasons) -> None:
     """Refuse lines for invalid names, huge integers, and names that two of their groups share."""
 
-    def refuse(items: Mask | Indices, reason: Any) -> None:
+    def refuse(items: Mask | Indices, reason: Callable[[str], str]) -> None:
         culprits = zip(fields.lines[items].tolist(), fields.codes[items].tolist(), strict=True)
         for line, code in culprits:
             if line not in reasons:

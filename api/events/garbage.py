@@ -1,13 +1,16 @@
 """Why a line is garbage, in words that tell the sender what to change."""
 
 import json
+import re
+from codecs import BOM_UTF8
 from collections import Counter
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from api.events.event import NAME_LENGTH_MAX, UNREADABLE, Event, Scalar
+from api.events.event import NAME_LENGTH_MAX, UNREADABLE, Event, Scalar, skip_value
+from store.event_rows import Mask
 
 BAD_TIME = (
     '"time" must be Unix seconds (not milliseconds) or ISO 8601 such as "2027-01-04T09:30:00Z", '
@@ -25,14 +28,15 @@ _MEMBERS = {
     "deleted": (bool | None, '"deleted" must be true or false'),
 }
 _ONE_PER_LINE = "send one JSON object on each line"
+# Any escape. Group 1 is a surrogate that is not part of a pair.
+_ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_any = msgspec.json.Decoder(Raw).decode
 
 
 class Reasons(dict[int, str]):
     """The garbage lines by number. A line keeps the first reason that it is given."""
 
-    def add(self, lines: Any, reason: str) -> None:
+    def add(self, lines: Mask, reason: str) -> None:
         """Give one reason to every line that a mask marks."""
         for line in lines.nonzero()[0].tolist():
             self.setdefault(line, reason)
@@ -66,10 +70,12 @@ def explain_repeat(line: bytes) -> str:
 
 def explain_unparsed(line: bytes) -> str:
     """Say what keeps a line from being an Event."""
+    if line.startswith(BOM_UTF8):
+        return "the line starts with a byte order mark; remove it when joining files"
     try:
         line.decode()
         if not line.lstrip().startswith(b"{"):
-            _decode_any(line)
+            skip_value(line)
             return f"the line is JSON but not an object; {_ONE_PER_LINE}"
         return _explain_members(_decode_members(line))
     except UnicodeDecodeError as error:
@@ -77,6 +83,8 @@ def explain_unparsed(line: bytes) -> str:
     except RecursionError:
         return "the line is nested too deeply; send an object whose fields are plain values"
     except msgspec.DecodeError as error:
+        if any(escape[1] for escape in _ESCAPE.finditer(line)):
+            return "a string holds half of a surrogate pair; cut text only between characters"
         return f"malformed JSON ({str(error).removeprefix('JSON is malformed: ')}); {_ONE_PER_LINE}"
 
 
@@ -90,7 +98,8 @@ def _explain_members(members: dict[str, Raw]) -> str:
                 return reason
         elif key not in _GROUPS:
             known = ", ".join(Event.__struct_fields__)
-            return f'unknown top-level field {_quoted(key)}; move it into "properties" ({known})'
+            advice = f'move it into "properties", or use one of {known}'
+            return f"unknown top-level field {_quoted(key)}; {advice}"
         elif problem := _explain_group(key, value):
             return problem
     # All that is left is fine, so the fault was in a value that a repeat of its name hid.
