@@ -4,8 +4,8 @@ from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from typing import Any
 
+from api.codes import refuse
 from api.events.body import EventsBody
-from api.refusal import Refusal
 
 
 def tracked_fields(body: EventsBody) -> dict[str, str | None]:
@@ -40,8 +40,8 @@ def _country(address: str, database: str | None) -> str | None:
     try:
         record = _open_database(database).get(address)
     except (OSError, maxminddb.InvalidDatabaseError) as error:
-        message = "the server cannot read its country_database; ask its operator to check the file"
-        raise Refusal(503, "country_database_unreadable", message, retry_after_s=30) from error
+        problem = "this front-end cannot read the file that country_database names"
+        raise refuse("not_ready", 30, problem=problem) from error
     except ValueError:  # an IPv6 address, and a database of IPv4 only
         return None
     return _country_code(record)
