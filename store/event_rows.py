@@ -46,16 +46,21 @@ LAYOUT = pa.schema(
 
 def wrap(values: NDArray[Any], type_: pa.DataType, valid: Mask | None = None) -> pa.Array:
     """View contiguous fixed-width values as Arrow, at a fraction of the fixed cost of pa.array."""
+    assert values.itemsize == type_.byte_width
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(type_, len(values), [validity, pa.py_buffer(values)])
 
 
-def wrap_lists(lengths: Indices, items: list[pa.Array], type_: pa.DataType) -> pa.Array:
-    """Make a list of structs for each length, from the structs' members in long form."""
+def offsets_of(lengths: Indices) -> Indices:
     offsets = np.zeros(len(lengths) + 1, np.int32)
     lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+def wrap_lists(lengths: Indices, items: list[pa.Array], type_: pa.DataType) -> pa.Array:
+    """Make a list of structs for each length, from the structs' members in long form."""
     structs = pa.Array.from_buffers(type_.value_type, len(items[0]), [None], children=items)
-    buffers = [None, pa.py_buffer(offsets)]
+    buffers = [None, pa.py_buffer(offsets_of(lengths))]
     return pa.Array.from_buffers(type_, len(lengths), buffers, children=[structs])
 
 

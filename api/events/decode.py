@@ -31,10 +31,14 @@ from store.event_rows import (
     WRITE_ONCE,
     Indices,
     Mask,
+    offsets_of,
     owners,
     wrap,
 )
 from store.schema import TIMESTAMP
+
+# Bounds the Python objects alive at once, and how long one call into C holds the interpreter.
+BLOCK_LINES = 1 << 14
 
 
 def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, list[int | Refusal]]:
@@ -60,7 +64,9 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
     if not lines:
         return LAYOUT.empty_table(), verdicts
     senders = owners(np.array(counts))
-    return _decode(hash_seed, lines, accepted, senders, tracked if any(tracked) else None), verdicts
+    blocks = [slice(start, start + BLOCK_LINES) for start in range(0, len(lines), BLOCK_LINES)]
+    batches = [_decode(hash_seed, lines[at], accepted, senders[at], tracked[at]) for at in blocks]
+    return pa.Table.from_batches(batches), verdicts
 
 
 def _decode(
@@ -68,8 +74,8 @@ def _decode(
     lines: list[bytes],
     bodies: list[EventsBody],
     senders: Indices,  # for each line, the index of its body
-    tracked: list[dict[str, str | None]] | None,
-) -> pa.Table:
+    tracked: list[dict[str, str | None]],
+) -> pa.RecordBatch:
     events, unparsed = parse_lines(lines)
     reasons = Reasons({line: garbage.explain_unparsed(lines[line]) for line in unparsed})
     fields = flatten_fields(events, tracked)
@@ -77,9 +83,9 @@ def _decode(
     nonces = _member([event.nonce for event in events])
     deletions = _member([event.deleted for event in events])
 
-    raw = pa.array(lines, pa.binary())
-    line_bytes = np.diff(np.frombuffer(raw.buffers()[1], np.int32, len(raw) + 1))
-    check_repeats(lines, raw, _count_strings(len(lines), fields, times, nonces, deletions), reasons)
+    text, offsets = _join(lines)
+    strings = _count_strings(len(lines), fields, times, nonces, deletions)
+    check_repeats(lines, text, offsets, strings, reasons)
     names = _read_names(events, reasons)
     check_fields(fields, reasons)
 
@@ -98,12 +104,12 @@ def _decode(
         wrap(times_us, TIMESTAMP),
         wrap(received_us, TIMESTAMP),
         *_identify(seed, nonces, identified, times_us, timed, bodies, senders),
-        wrap(line_bytes, pa.int32()),
-        _as_text(raw, lines, unparsed),
+        wrap(offsets[1:] - offsets[:-1], pa.int32()),
+        _raw_column(lines, text, offsets, unparsed),
         _errors(reasons, len(lines)),
         pack_fields(fields, actions < DELETE),
     ]
-    return pa.Table.from_arrays(columns, schema=LAYOUT)
+    return pa.RecordBatch.from_arrays(columns, schema=LAYOUT)
 
 
 def _member(values: list[Any]) -> Values | None:
@@ -192,12 +198,16 @@ def _identify(
     return pa.array(texts, pa.string()), wrap(identities, pa.binary(16), identified)
 
 
-def _as_text(raw: pa.Array, lines: list[bytes], unparsed: list[int]) -> pa.Array:
+def _join(lines: list[bytes]) -> tuple[bytes, Indices]:
+    return b"".join(lines), offsets_of(np.fromiter(map(len, lines), np.int32, len(lines)))
+
+
+def _raw_column(lines: list[bytes], text: bytes, offsets: Indices, unparsed: list[int]) -> pa.Array:
     """Spell bytes that are not UTF-8 as `\\xNN`. A line that parsed has none."""
     spelled = {line: lines[line].decode(errors="backslashreplace").encode() for line in unparsed}
-    if any(text != lines[line] for line, text in spelled.items()):
-        raw = pa.array(list(map(spelled.get, range(len(lines)), lines)), pa.binary())
-    return raw.view(pa.string())
+    if any(spelling != lines[line] for line, spelling in spelled.items()):
+        text, offsets = _join(list(map(spelled.get, range(len(lines)), lines)))
+    return pa.StringArray.from_buffers(len(lines), pa.py_buffer(offsets), pa.py_buffer(text))
 
 
 def _errors(reasons: Reasons, line_count: int) -> pa.Array:

@@ -45,7 +45,7 @@ class Fields(Struct, frozen=True):
     group_lines: Indices  # the line of each group that was sent, even as null or empty
 
 
-def flatten_fields(events: list[Event], tracked: list[dict[str, str | None]] | None) -> Fields:
+def flatten_fields(events: list[Event], tracked: list[dict[str, str | None]]) -> Fields:
     """`tracked` has, for each line, the fields that the server adds to it."""
     columns: list[tuple[int, list[Any]]] = [
         (PROPERTY, [event.properties for event in events]),
@@ -55,7 +55,7 @@ def flatten_fields(events: list[Event], tracked: list[dict[str, str | None]] | N
     ]
     unused = [UNSET] * len(events)
     columns = [(source, column) for source, column in columns if column != unused] or columns[:1]
-    if tracked is not None:
+    if any(tracked):
         columns.append((TRACKED, tracked))
     width = len(columns)
     groups = unused * width  # line after line, so that the fields come out in that order too

@@ -4,29 +4,26 @@ Every string in a line, key or value, has two unescaped quotes. So a line has mo
 its parsed event accounts for exactly when the parser dropped a key.
 """
 
-from itertools import repeat
-
 import numpy as np
-import pyarrow as pa
 
 from api.events.garbage import Reasons, explain_repeat
 from store.event_rows import Indices
 
 
-def check_repeats(lines: list[bytes], raw: pa.Array, strings: Indices, reasons: Reasons) -> None:
-    """`raw` holds the lines again, and `strings` says how many strings each one's event has."""
-    expected = 2 * strings
-    for line in reasons:
-        expected[line] = lines[line].count(b'"')
-    offsets = np.frombuffer(raw.buffers()[1], np.int32, len(raw) + 1)
-    quotes = np.frombuffer(raw.buffers()[2], np.uint8, offsets[-1]) == ord('"')
-    if np.count_nonzero(quotes) == expected.sum():
+def check_repeats(
+    lines: list[bytes], text: bytes, offsets: Indices, strings: Indices, reasons: Reasons
+) -> None:
+    """`text` is the lines joined, and `strings` says how many strings each line's event has."""
+    if b"\\" in text:
+        # With the escaped backslashes blanked, a backslash before a quote escapes it.
+        codes = np.frombuffer(text.replace(b"\\\\", b"  "), np.uint8)
+        quotes = codes == ord('"')
+        quotes[1:] &= codes[:-1] != ord("\\")
+    else:
+        quotes = np.frombuffer(text, np.uint8) == ord('"')
+    if not reasons and np.count_nonzero(quotes) == 2 * strings.sum():
         return
-    surplus = np.add.reduceat(quotes, offsets[:-1], dtype=np.int32) - expected
-    suspects = surplus.nonzero()[0]
-    texts = map(lines.__getitem__, suspects.tolist())
-    # Once the escaped backslashes are gone, a backslash before a quote escapes it.
-    texts = map(bytes.replace, texts, repeat(b"\\\\"), repeat(b""))
-    escaped = np.fromiter(map(bytes.count, texts, repeat(b'\\"')), np.int64, len(suspects))
-    for line in suspects[surplus[suspects] != escaped].tolist():
-        reasons[line] = explain_repeat(lines[line])
+    counts = np.add.reduceat(quotes, offsets[:-1], dtype=np.int32)
+    for line in (counts != 2 * strings).nonzero()[0].tolist():
+        if line not in reasons:
+            reasons[line] = explain_repeat(lines[line])

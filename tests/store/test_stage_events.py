@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from api.events import decode_events
+from api.events import decode, decode_events
 from store import sparse, stage_events, view_columns
 from store.parcel import pack_rows
 from tests.event_model import ModelSpace, comparable, random_body, random_cuts, random_lines
@@ -43,6 +43,7 @@ def test_any_split_of_any_lines_gives_what_one_line_at_a_time_would(seed, monkey
     monkeypatch.setattr(stage_events, "COLUMNS_MAX", model.columns_max)
     monkeypatch.setattr(stage_events, "VIEWS_MAX", model.views_max)
     monkeypatch.setattr(sparse, "CELLS_MAX", chance.choice([100, 1 << 22]))
+    monkeypatch.setattr(decode, "BLOCK_LINES", chance.choice([7, 1 << 14]))
     space = Space()
     for parcel in random_cuts(chance, random_cuts(chance, random_lines(chance, 80))):
         bodies, expected = [], []
