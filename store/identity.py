@@ -54,7 +54,7 @@ def open_store(local: Disk, storage: Disk, url: str | None) -> Manifest:
         if not (unused and _exists(local, ADOPT)):
             raise OperatorError(
                 f"{storage.location('')} belongs to another log than {local.location(DIRECTORY)}; "
-                "start the writer on the data directory that has its log. If that is lost for good, "
+                "start the writer where its log is. If that is lost for good, "
                 f"create the empty file `{ADOPT}` in a data directory without a log to go on there"
             )
         checkpoint = read_checkpoint(storage, manifest.checkpoint_position, manifest.store_id)

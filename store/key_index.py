@@ -115,7 +115,8 @@ class KeyIndex:
         distinct = keys[won]
         self._slots[self._slots_of(distinct, entries[won])] = _FREE
         self._size = first
-        return self._add(distinct)[(np.cumsum(won) - 1)[entries - first]]
+        ranks: Positions = np.cumsum(won) - 1
+        return self._add(distinct).take(ranks[entries - first])
 
     def _slots_of(self, keys: Hashes, entries: Positions) -> Positions:
         slots = self._home(keys)

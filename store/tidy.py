@@ -48,7 +48,7 @@ class Tidy:
         self._next_search_s = 0.0
 
     def run(self, work: Round) -> set[str]:
-        """Do one round, and give the tables that were published. Failed steps are left for later."""
+        """Do one round, and give the tables that were published. What fails is left for later."""
         published: set[str] = set()
         try:
             self._note_retired(work)

@@ -132,7 +132,7 @@ class Upkeep:
         writer.totals.jobs_done += not failed
 
     def erase(self, paths: list[str]) -> None:
-        """Give up all work on dropped tables, and remove their files once no manifest names them."""
+        """Give up all work on dropped tables, and remove their files once nothing names them."""
         self._dropped += paths
         for job_id in self.waiting():
             if any(task.path in paths for task in self._open[job_id].job.tasks):

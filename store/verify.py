@@ -1,4 +1,4 @@
-"""Check every stored file against what names it. It changes nothing, and may run beside a writer."""
+"""Check every stored file against what names it. It changes nothing, so a writer may be running."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -31,7 +31,7 @@ class Dispatch:
         )
 
     def alive(self, job_ids: list[str]) -> set[str]:
-        """Give those of the writer's open jobs that are queued or running, and cancel all others."""
+        """Give those of these jobs that are queued or running, and cancel all other queued ones."""
         queued = set(self._queue.get_job_ids())
         for stale in queued.difference(job_ids):
             self._queue.remove(stale)

@@ -42,7 +42,7 @@ class Loop:
                 if not turn.deliveries or now_s > deadline_s:
                     return
 
-            # Chores come between one group's replies and the next group, so no reply waits for them.
+            # Chores come after one group's replies have gone out, and before the next group.
             if turn.has_mail:
                 for proposal in take_proposals(drain.client, drain.keys):
                     self._upkeep.accept(proposal)

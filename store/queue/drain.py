@@ -6,6 +6,7 @@ Every method may raise RedisError. The caller then closes this object and makes 
 import secrets
 from contextlib import suppress
 from importlib.resources import files
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -71,7 +72,7 @@ class Drain:
         if verdict == b"foreign":
             raise OperatorError(
                 f'the Redis prefix "{keys.prefix}" belongs to another data directory. Use that '
-                f"directory or another --prefix; if it is gone for good, delete the key {keys.store}"
+                f"directory or another --prefix; if it is gone for good, DEL {keys.store}"
             )
         self._wakes.subscribe(keys.wake)
         self._wakes.get_message(timeout=10)  # from here on, no push goes unnoticed
@@ -115,7 +116,9 @@ class Drain:
             if catalog.version != self._mirrored[0]:
                 step.set(self.keys.catalog, msgspec.json.encode(catalog))
                 step.set(self.keys.catalog_version, catalog.version)
-            step.set(self.keys.epoch, epoch).publish(self.keys.news, "").execute()
+            step.set(self.keys.epoch, epoch)
+            step.publish(self.keys.news, "")
+            step.execute()
         self._mirrored = (catalog.version, epoch)
 
     def beat(self, status: WriterStatus) -> None:
@@ -131,11 +134,12 @@ class Drain:
 
     def take_command(self) -> Command | None:
         packed = self.client.lpop(self.keys.commands)
-        return msgspec.json.decode(packed, type=Command) if packed else None
+        return msgspec.json.decode(packed, type=Command) if isinstance(packed, bytes) else None
 
     def answer(self, command: Command, answer: Answer) -> None:
         key = self.keys.answer(command.id)
-        self.client.pipeline().rpush(key, msgspec.json.encode(answer)).expire(key, 60).execute()
+        self.client.rpush(key, msgspec.json.encode(answer))
+        self.client.expire(key, 60)
 
     def wake(self) -> None:
         """End a `wait`, from any thread. If that fails, the wait ends by itself."""
@@ -146,7 +150,7 @@ class Drain:
         self._wakes.close()
         self.client.close()
 
-    def _deliveries(self, tickets: list[str], parcels: list[bytes]) -> list[Delivery]:
+    def _deliveries(self, tickets: list[str], parcels: list[Any]) -> list[Delivery]:
         group: dict[tuple[str, str], tuple[list[int], bool]] = {}
         group_bytes = 0
         for ticket in tickets:

@@ -40,13 +40,13 @@ def with_lease(client: Redis, keys: Keys, job_ids: list[str]) -> set[str]:
 
 
 def propose(client: Redis, keys: Keys, proposal: Proposal) -> None:
-    packed = msgspec.msgpack.encode(proposal)
-    client.pipeline().rpush(keys.proposals, packed).publish(keys.wake, "").execute()
+    client.rpush(keys.proposals, msgspec.msgpack.encode(proposal))
+    client.publish(keys.wake, "")
 
 
 def take_proposals(client: Redis, keys: Keys) -> list[Proposal]:
     proposals = []
-    while packed := client.lpop(keys.proposals):
+    while isinstance(packed := client.lpop(keys.proposals), bytes):
         with suppress(msgspec.DecodeError):  # from another version; its job counts as lost
             proposals.append(msgspec.msgpack.decode(packed, type=Proposal))
     return proposals
