@@ -98,15 +98,11 @@ def web(
     web: int,
 ) -> None:
     """Run a front-end: it takes writes and answers reads."""
-    from rowgate.listeners import Listeners
+    from api.server import run_web
     from store.logs import configure_logging
 
     configure_logging("web")
-    deployment = _deployment(data_dir, redis_url, prefix)
-    Listeners(host, port, public_port).check_free()
-    from api.server import run_web
-
-    run_web(deployment, host, port, public_port, web)
+    run_web(_deployment(data_dir, redis_url, prefix), host, port, public_port, web)
 
 
 @rowgate.command()

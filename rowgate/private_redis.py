@@ -50,9 +50,7 @@ def prepare(data_dir: Path, scratch_dir: Path) -> list[str]:
     link.parent.mkdir(mode=0o700, exist_ok=True)
     link.parent.chmod(0o700)
     # Redis syncs its files and their directory, but not the way that leads there.
-    (link.parent / "appendonlydir").mkdir(exist_ok=True)
-    for directory in ("redis", "", ".."):
-        LocalDisk(data_dir).sync_directory(directory)
+    LocalDisk(link.parent / "appendonlydir").make_root()
     link.unlink(missing_ok=True)
     log(data_dir).unlink(missing_ok=True)
     if len(os.fsencode(link)) > SOCKET_PATH_BYTES_MAX:

@@ -1,7 +1,7 @@
 """Keep child processes running, and stop them in order.
 
 Each child leads a session of its own. So Ctrl-C reaches only the supervisor, and whatever a dead
-child has left running can be found by its process group.
+child has left running can be found by the id of its session.
 """
 
 import logging
@@ -148,16 +148,16 @@ class Supervisor:
         """Give the status of a child that has newly exited, and kill what it left running."""
         if not child.process or (status := child.process.poll()) is None:
             return None
-        reaper.kill_group(child.process.pid)
+        reaper.kill_session(child.process.pid)
         child.process = None
         self._tell_reaper()
         return status
 
     def _tell_reaper(self) -> None:
         assert self._reaper.stdin
-        group_ids = " ".join(str(child.process.pid) for child in self._children if child.process)
+        leader_ids = " ".join(str(child.process.pid) for child in self._children if child.process)
         with suppress(BrokenPipeError):
-            self._reaper.stdin.write(f"{group_ids}\n".encode())
+            self._reaper.stdin.write(f"{leader_ids}\n".encode())
 
     def _last_words_path(self, child: Child) -> Path:
         return self._scratch_dir / f"{child.name}.error"

@@ -19,7 +19,7 @@ from store.deployment import Deployment
 from store.errors import OperatorError
 
 LOCK_NAME = "up.lock"
-STOP_TIMEOUT_S = 35  # longer than a write waits for the writer by default
+STOP_TIMEOUT_S = 40  # longer than a front-end gives the requests in flight
 WORKER_STOP_TIMEOUT_S = 5  # a job that is cut short is simply planned again
 
 _ROWGATE = [sys.executable, "-P", "-m", "rowgate"]

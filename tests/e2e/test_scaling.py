@@ -53,9 +53,9 @@ def start_proxy(server):
     (server.directory / "site.conf").write_text(site)
     (server.directory / "nginx.conf").write_text(NGINX_MAIN)
     command = ["nginx", "-e", "stderr", "-p", server.directory, "-c", "nginx.conf"]
-    server.add_process("nginx", command).start()
+    nginx = server.add_process("nginx", command).start()
     proxy = Http(f"http://127.0.0.1:{port}", TOKEN)
-    eventually(proxy.ready)
+    nginx.until(proxy.ready)
     return proxy
 
 
@@ -114,7 +114,7 @@ def test_honcho_runs_the_procfile_with_several_of_a_kind(serve):
     honcho.start()
     try:
         first, second = (Http(f"http://127.0.0.1:{port + offset}") for offset in range(2))
-        eventually(lambda: first.ready() and second.ready())
+        honcho.until(lambda: first.ready() and second.ready())
         assert first.write("orders", [order("a")]).status == 200
         assert second.get("/v1/tables/orders").json["rows"] == 1
         eventually(lambda: second.get("/v1/status").json["jobs"]["workers"] == 3)
@@ -141,7 +141,7 @@ def test_a_redis_with_tls_and_a_password_works_and_the_password_shows_nowhere(se
     up = server.add_process("up", [*ROWGATE, "up", "--port", port, "--web", 1]).start()
     web = Http(f"http://127.0.0.1:{port}")
 
-    eventually(lambda: "LLEN" in up.log)
+    up.until(lambda: "LLEN" in up.log)
     assert web.write("orders", [order("a")]).status == 200
     eventually(lambda: web.get("/v1/status").json["jobs"]["done"])
     assert len(children(up.pid)) == 4  # and no Redis of its own

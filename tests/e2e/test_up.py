@@ -25,8 +25,7 @@ class Up(Process, Http):
     def start(self):
         self.log_path.unlink(missing_ok=True)
         super().start()
-        eventually(lambda: "LLEN" in self.log or not self.alive)
-        assert self.alive, self.log
+        self.until(lambda: "LLEN" in self.log)
         return self
 
     def run_suggested(self, program):

@@ -90,6 +90,15 @@ class Process:
             )
         return self
 
+    def until(self, probe):
+        """Like `eventually`, but fail at once if this process exits."""
+
+        def checked():
+            assert self.alive, f"{self.name} exited:\n{self.log}"
+            return probe()
+
+        return eventually(checked)
+
     def wait(self):
         """Wait for the exit, and give its status."""
         return self._popen.wait(PATIENCE_S)

@@ -8,7 +8,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from rowgate.private_redis import find_server
-from tests.harness.processes import Process, eventually, free_port
+from tests.harness.processes import Process, free_port
 
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "save": ""}
 
@@ -20,7 +20,12 @@ class RedisServer(Process):
         self.port = free_port()
         self.files_dir = directory / "redis"
         self.files_dir.mkdir(parents=True, exist_ok=True)
-        settings = {"bind": "127.0.0.1", "port": self.port, "dir": self.files_dir}
+        settings = {
+            "bind": "127.0.0.1",
+            "port": self.port,
+            "dir": self.files_dir,
+            "loglevel": "warning",
+        }
         settings |= DURABLE | (options or {})
         words = [word for name, value in settings.items() for word in (f"--{name}", value)]
         super().__init__("redis", [find_server(), *words], directory)
@@ -31,7 +36,7 @@ class RedisServer(Process):
 
     def start(self):
         super().start()
-        eventually(self._answers)
+        self.until(self._answers)
         return self
 
     def kill(self):
@@ -39,7 +44,6 @@ class RedisServer(Process):
         super().kill()
 
     def _answers(self):
-        assert self.alive, self.log
         try:
             return self.client.ping()
         except redis.ConnectionError:

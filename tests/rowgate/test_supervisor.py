@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 
@@ -56,6 +57,17 @@ def test_children_stop_in_order_of_rank(supervise, tmp_path):
     assert (tmp_path / "order").read_text().split() == ["web", "writer"]
     eventually(lambda: not survivors(family), timeout_s=10)
     assert not (tmp_path / "scratch").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_kill_9_takes_along_a_grandchild_in_a_process_group_of_its_own(supervise):
+    job = "import os, time; os.setpgrp(); open('worker', 'w').close(); time.sleep(60)"
+    up = supervise(worker=f"{shlex.join([sys.executable, '-c', job])} & wait")
+    family = descendants(up.pid)
+    assert len(family) == 3  # with the reaper
+    os.kill(up.pid, signal.SIGKILL)
+    up.wait()
+    eventually(lambda: not survivors(family), timeout_s=10)
 
 
 def test_a_second_interrupt_kills_a_child_that_will_not_stop(supervise, tmp_path):
