@@ -54,7 +54,7 @@ def from_numbers(kind: pa.DataType, data: np.ndarray, valid: np.ndarray | None =
 
 
 def bitmap(flags: Sequence[bool] | np.ndarray) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+    return pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))
 
 
 def numbers(column: pa.Array, dtype: DTypeLike) -> np.ndarray:
