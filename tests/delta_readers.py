@@ -5,6 +5,14 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 
+def served_rows(server, relation):
+    """Give all that `/v1/query` has in a table or view, as Python values."""
+    accept = {"Accept": "application/vnd.apache.arrow.stream"}
+    reply = server.post("/v1/query", json={"sql": f"select * from {relation}"}, headers=accept)
+    assert reply.status == 200, reply.text
+    return pa.ipc.open_stream(reply.body).read_all().to_pylist()
+
+
 def with_polars(location, storage_options=None, version=None):
     return pl.read_delta(location, version=version, storage_options=storage_options).to_dicts()
 
