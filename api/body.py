@@ -71,12 +71,12 @@ async def read_body(request: Request, limit_bytes: int, hold: Hold, threads: Exe
     if (codec := _CODECS[encoding]) is None:
         return data
     if len(data) <= SMALL_BYTES:
-        small = _expand(data, codec, min(limit_bytes, SMALL_BYTES))
+        small = expand(data, codec, min(limit_bytes, SMALL_BYTES))
         if small is not None:
             hold.resize(len(small))
             return small
     loop = asyncio.get_running_loop()
-    large = await loop.run_in_executor(threads, _expand, data, codec, limit_bytes)
+    large = await loop.run_in_executor(threads, expand, data, codec, limit_bytes)
     if large is None:
         raise refuse("body_too_large", limit=limit_bytes)
     hold.resize(len(large))
@@ -98,7 +98,7 @@ async def _receive(exchange: Exchange, limit_bytes: int, hold: Hold) -> bytes:
     return b"".join(parts)
 
 
-def _expand(data: bytes, codec: str, limit_bytes: int) -> bytes | None:
+def expand(data: bytes, codec: str, limit_bytes: int) -> bytes | None:
     """Decompress every member of a stream, or give None as soon as that passes the limit."""
     if not data:  # Arrow would read this as an empty stream, and a PUT would empty its table
         raise refuse("invalid_encoding", encoding=codec)

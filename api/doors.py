@@ -122,7 +122,9 @@ async def _write(
     try:
         data = await read_body(request, credential.limits.body_bytes, hold, front.threads)
         if front.access().catalog is not catalog:  # a slow body must not outlast its token
-            front.identify(request)
+            access, current = front.identify(request)
+            kind = "space" if target.action == "events" else "table"
+            access.permit(current, _EFFECTS[request.method][0], kind, target.name)
         fingerprint = xxh3_64_intdigest(data, _FINGERPRINT_SEEDS[request.method]) if key else 0
         future, until_s = loop.create_future(), loop.time() + PATIENCE_S
         entry = Entry(credential, wrap(data), len(data), key, fingerprint, hold, future, until_s)

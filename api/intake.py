@@ -85,16 +85,16 @@ class Intake:
                 packed = await self._decode_large(catalog, target, terms, entries[0])
             else:
                 packed = _refuse_bad(*decode(catalog, target, entries))
-        except Refusal as refusal:
-            _fail(entries[0], refusal.with_traceback(None))
-        except Exception:
-            if len(entries) == 1:
+        except Exception as error:
+            if len(entries) > 1:
+                for entry in entries:  # so that the one at fault does not take the others with it
+                    entry.values = ""
+                    await self._send(catalog, target, [entry], in_thread)
+            elif isinstance(error, Refusal):
+                _fail(entries[0], error)
+            else:
                 log.exception("decoding failed", extra={"path": target.path})
                 _fail(entries[0], refuse("internal_error"))
-                return
-            for entry in entries:  # so that the one at fault does not take the others with it
-                entry.values = ""
-                await self._send(catalog, target, [entry], in_thread)
         else:
             try:
                 await self._push(catalog, target, terms, packed)

@@ -32,6 +32,10 @@ class Target(NamedTuple):
     early: bool = False  # the senders would take a reply as soon as they are queued
     schema: Schema | None = None
 
+    @property
+    def name(self) -> str:
+        return self.path.partition("/")[2]
+
 
 @dataclass(slots=True, eq=False)
 class Entry:
@@ -136,7 +140,7 @@ def pack(catalog: Catalog, target: Target, rows: pa.Table | None, entries: list[
 def storage_limit_bytes(catalog: Catalog, target: Target) -> int | None:
     if target.action != "events":
         return None
-    return catalog.spaces[target.path.partition("/")[2]].storage_limit_bytes
+    return catalog.spaces[target.name].storage_limit_bytes
 
 
 def _pair(rate: Rate | None) -> tuple[int, int] | None:

@@ -13,15 +13,15 @@ from api.access import LOCAL, require
 from api.body import Hold, read_body
 from api.front import Front
 from api.parameters import parameters, whole_number
+from api.query.request import BODY_BYTES_MAX
 from api.replies import send_json
 from store.bucket import open_storage
-from store.catalog import MIB, Catalog
+from store.catalog import Catalog
 from store.manifest import Manifest, Table, read_manifest
 from store.schema import table_path, view_path
 
 PREVIEW_ROWS = 20
 PREVIEW_ROWS_MAX = 10_000
-QUERY_BYTES_MAX = 4 * MIB
 
 
 class _Stored:
@@ -136,7 +136,7 @@ async def query(front: Front, request: Request, response: Response) -> None:
     require(credential, "read")
     hold = Hold(front.budgets[False])
     try:
-        body = await read_body(request, QUERY_BYTES_MAX, hold, front.threads)
+        body = await read_body(request, BODY_BYTES_MAX, hold, front.threads)
         access, credential = front.identify(request)  # a slow body must not outlast its token
         require(credential, "read")
         response.content_type, response.data = await front.queries.run(

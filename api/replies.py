@@ -1,6 +1,6 @@
 """The JSON replies. The OpenAPI document and the HTTP reference are generated from these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from falcon.asgi import Response
@@ -81,7 +81,7 @@ class Spaces(Struct):
 
 
 class Preview(Struct):
-    rows: Annotated[list[dict[str, object]], Meta(description="Newest first.")]
+    rows: Annotated[list[dict[str, Any]], Meta(description="Newest first.")]
     epoch: int
 
 
@@ -92,7 +92,7 @@ class ResultColumn(Struct):
 
 class Result(Struct):
     columns: list[ResultColumn]
-    rows: list[dict[str, object]]
+    rows: list[dict[str, Any]]
     epoch: int
 
 

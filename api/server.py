@@ -42,7 +42,6 @@ class Worker(UvicornWorker):  # type: ignore[misc]
     async def callback_notify(self) -> None:
         self.notify()
         if os.getppid() != self.ppid:  # gunicorn was killed, and its successor needs the port
-            self.ppid = os.getppid()
             signal.raise_signal(signal.SIGTERM)
 
 

@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 import msgspec
 from redis.asyncio import Redis
@@ -88,8 +89,10 @@ class Follower:
             with suppress(RedisError):  # a Redis that refuses writes can still be looked at
                 await self._hand_in_counts()
             async with self._redis.pipeline(transaction=False) as pipeline:
-                pipeline.mget(keys.epoch, keys.writer, keys.closed).lrange(keys.queue, 0, -1)
-                pipeline.hgetall(self._counts_key).smembers(f"rq:workers:{keys.jobs}")
+                pipeline.mget(keys.epoch, keys.writer, keys.closed)
+                pipeline.lrange(keys.queue, 0, -1)
+                pipeline.hgetall(self._counts_key)
+                pipeline.smembers(f"rq:workers:{keys.jobs}")
                 (epoch, writer, closed), tickets, counts, workers = await pipeline.execute()
             # A killed worker stays in the set, but its own key expires.
             workers_alive = await self._redis.exists(*workers) if workers else 0
@@ -118,7 +121,7 @@ class Follower:
     ) -> None:
         keys = self._keys
         values = await self._redis.mget(keys.epoch, keys.catalog_version, keys.store, keys.mirror)
-        epoch, version, store, mirror = values
+        epoch, version, store, mirror = cast(list[bytes | None], values)
         if epoch and epoch.isdigit() and int(epoch) != self.epoch:
             self.epoch = int(epoch)
             self._advanced.set()

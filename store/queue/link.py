@@ -37,7 +37,7 @@ log = logging.getLogger("rowgate")
 def open_pool(url: str, timeout_s: float | None) -> ConnectionPool:
     """Give connections that never repeat a command, whatever options the URL holds."""
     pool = ConnectionPool.from_url(url)
-    options = pool.connection_kwargs | {
+    options: dict[str, Any] = pool.connection_kwargs | {
         "protocol": 2,
         "retry_on_timeout": False,
         "retry_on_error": [],
