@@ -81,7 +81,8 @@ def _read_each(
         verdicts.append(sum(map(len, read)) if read and type(read[0]) is pa.Table else len(read))
     tables: list[pa.Table] = []
     for kind, run in groupby(parts, type):
-        tables += run if kind is pa.Table else [table_of(layout, list(run))]
+        alike = list(run)
+        tables += alike if kind is pa.Table else [table_of(layout, alike)]
     if len(tables) == 1:
         return tables[0], verdicts
     return pa.concat_tables(tables) if tables else table_of(layout, []), verdicts

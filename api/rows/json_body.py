@@ -13,9 +13,9 @@ from api.rows.layout import Layout
 from api.rows.problems import Problems
 from api.rows.values import Unfit, describe
 
-BULK_BYTES_MIN = 5 << 10  # below this, reading by column costs more than it saves
+BULK_BYTES_MIN = 3 << 10  # below this, reading by column costs more than it saves
 PIECE_BYTES = 2 << 20
-_SUSPECT_PIECE_BYTES = 48 << 10  # a piece with a problem is read again in these steps
+SUSPECT_PIECE_BYTES = 48 << 10  # a piece with a problem is read again in these steps
 _PIECE_GROWN_BYTES = 128 << 20
 _ELEMENT_END = re.compile(rb"\}[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
 
@@ -78,21 +78,21 @@ def _read_pieces(
     at: int | None = start
     while at is not None:
         suspect = at < suspect_until
-        size = _SUSPECT_PIECE_BYTES if suspect else _piece_bytes(layout)
+        size = SUSPECT_PIECE_BYTES if suspect else _piece_bytes(layout)
         stop, following = _cut(data, at + size, end, lines)
         whole = closed if following is None else following > stop
         read = _read_fast(layout, [memoryview(data)[at:stop]], lines) if whole else None
         if read is not None:
             tables.append(read[0])
             reader.row_count += read[0].num_rows
-        elif not suspect and stop - at > _SUSPECT_PIECE_BYTES:
+        elif not suspect and stop - at > SUSPECT_PIECE_BYTES:
             suspect_until = stop
             continue
         else:
             if lines:
-                rows = reader.read_lines(at, stop)
+                rows = reader.read_lines(at, following or len(data))
             else:
-                rows, following = reader.read_elements(at, min(stop, at + _SUSPECT_PIECE_BYTES))
+                rows, following = reader.read_elements(at, min(stop, at + SUSPECT_PIECE_BYTES))
             if not problems.count:
                 tables.append(table_of(layout, rows))
         check_row_count(body, layout, reader.row_count)
@@ -116,9 +116,9 @@ def _cut(data: bytes, near: int, end: int, lines: bool) -> tuple[int, int | None
         newline = data.find(b"\n", near, end)
         if newline >= 0:
             return _before_space(data, newline), after_space(data, newline, end)
-    elif found := _ELEMENT_END.search(data, near, min(end, near + _SUSPECT_PIECE_BYTES)):
+    elif found := _ELEMENT_END.search(data, near, min(end, near + SUSPECT_PIECE_BYTES)):
         return found.start() + 1, found.end()
-    elif near + _SUSPECT_PIECE_BYTES < end:
+    elif near + SUSPECT_PIECE_BYTES < end:
         return near, near  # in a long row: the exact reader finds its end
     return end, None
 

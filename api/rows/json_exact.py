@@ -61,7 +61,7 @@ class ExactReader:
         self._line_start = 0
 
     def read_lines(self, at: int, stop: int) -> list[Row]:
-        """Read the lines from `at` to `stop`, where one ends."""
+        """Read the lines that start from `at` and before `stop`."""
         data = self._data
         rows: list[Row] = []
         while (at := after_space(data, at, stop)) < stop:

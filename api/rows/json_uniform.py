@@ -126,15 +126,13 @@ def _find_values(text: bytes, template: _Template) -> tuple[np.ndarray, np.ndarr
 
 
 def _read(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
+    if field.type != "string" or not quoted:
+        return read_column(field, texts, quoted)
     _, data = text_parts(texts)
     # As signed bytes, all that is not ASCII also lies below the space.
     printable = not len(data) or data.view(np.int8).min() >= ord(" ")
     if not printable and data.min() < ord(" "):
         raise Unfit
-    if field.type != "string" or not quoted:
-        if not quoted and len(data) and data.min() == ord(" "):
-            raise Unfit
-        return read_column(field, texts, quoted)
     if b"\\" in data.tobytes():
         contents = texts.view(pa.binary()).to_pylist()
         unescaped = [field.read(b'"%s"' % text) if 0x5C in text else text for text in contents]
