@@ -78,7 +78,7 @@ def run_web(
         "timeout": 120,
         "loglevel": "warning",
         "control_socket_disable": True,
-        "post_fork": _log_through_root,
+        "post_fork": lambda arbiter, worker: _log_through_root(arbiter),
         "on_starting": _log_through_root,
     }
     application = _Gunicorn(front, options)
@@ -105,7 +105,7 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def _log_through_root(*_: object) -> None:
+def _log_through_root(arbiter: object) -> None:
     """Give the servers' own messages the format of all others."""
     for name in ("gunicorn.error", "uvicorn.error"):
         logger = logging.getLogger(name)
