@@ -21,7 +21,8 @@ local function deny_all(reason, detail)
 end
 
 if state[1] then return deny_all('closed', state[1]) end
-if state[2] and state[2] ~= terms.store_id then return deny_all('stale', '') end
+local owner = state[2] and string.match(state[2], '^[^:]*') -- "<store id>:<writer id>"
+if owner and owner ~= terms.store_id then return deny_all('stale', '') end
 
 local slots, bytes = terms.slots, terms.bytes
 local public_slots, public_bytes = terms.public_slots, terms.public_bytes
