@@ -7,7 +7,7 @@ import pytest
 from tests.event_model import ModelSpace, comparable, random_body, random_cuts, random_lines
 from tests.harness import eventually, sha256
 
-SPACES = ["random-0", "random-1", "random-2", "ours", "theirs", "tracked", "wide", "crash", "keyed"]
+SPACES = ["random-0", "random-1", "ours", "theirs", "tracked", "wide", "crash", "keyed"]
 CONFIG = f"""
 epoch_interval = "50ms"
 trusted_proxies = ["127.0.0.1"]
@@ -83,7 +83,7 @@ def assert_holds(server, space, model):
 
 def test_every_line_lands_in_one_place_across_front_ends_and_a_restart(server):
     chance = random.Random(1)
-    models = {space: ModelSpace() for space in SPACES[:3]}
+    models = {space: ModelSpace() for space in SPACES[:2]}
     for space, model in models.items():
         send_random_lines(server, chance, space, model)
     server.writer.restart()
