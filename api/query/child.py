@@ -15,32 +15,33 @@ from typing import NoReturn
 
 import duckdb
 import msgspec
+import pyarrow as pa
 
 from api.query import engine
-from api.query.messages import (
-    MAIN,
-    Failure,
-    Job,
-    Names,
-    Result,
-    Statement,
-    damaged,
-    out_of_memory,
-    timed_out,
-)
+from api.query.codes import damaged, refuse
+from api.query.messages import Failure, Job, Names, Result, Statement
 from api.query.statement import Inspector
 from api.refusal import Refusal
-from store.catalog import QueryLimits
+from store.catalog import MIB, QueryLimits
 from store.errors import Damaged
 
-_MESSAGE_CHARACTERS_MAX = 4000
+_SLACK_BYTES = 64 * MIB  # stacks, and allocators that reserve memory in large steps
 _RECURSION_MAX = 10_000  # room for the tree of the deepest expression that DuckDB takes
 _QUESTIONS = msgspec.msgpack.Decoder(Statement | Job)
+
+
+class _WithoutPandas:
+    """DuckDB and pyarrow load pandas if it is installed, which triples the time to start."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the front-end says when to stop
     Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+    sys.meta_path.insert(0, _WithoutPandas())
     sys.setrecursionlimit(_RECURSION_MAX)
     # The way that it advises has Python rewrite the statement, after it was inspected.
     warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
@@ -53,22 +54,29 @@ def _serve(pipe: Connection, limits: QueryLimits) -> NoReturn:
     parser = engine.new_database(limits)
     engine.lock(parser, [])
     inspector = Inspector(parser)
-    names = inspector.names("select 1")  # loads all that is loaded lazily, before the limit is set
+    inspector.names("select 1")  # loads what is loaded lazily, before the limit is set
     database = engine.new_database(limits)
-    _confine(limits.memory_bytes)
+    idle_bytes = _data_bytes()
+    _confine(idle_bytes + _SLACK_BYTES + limits.memory_bytes)
+    # Allocators keep what a large query took, and the kernel goes on counting it.
+    spent_bytes = idle_bytes + _SLACK_BYTES // 2 + limits.memory_bytes // 8
     pipe.send_bytes(b"ready")
     while True:
         question = _QUESTIONS.decode(pipe.recv_bytes())
         answer: Names | Result | Failure
         try:
             if isinstance(question, Statement):
-                answer = names = inspector.names(question.sql)
+                answer = inspector.names(question.sql)
             else:
-                bound = {each.name.lower() for each in question.relations if each.schema == MAIN}
-                inspector.check_bound(names, bound)
-                answer, body = Result(), engine.run_job(database, question, limits)
+                inspector.check_bound(question.relations)
+                body = engine.run_job(database, question, limits)
+                answer = Result(_data_bytes() > spent_bytes)
         except Exception as error:
-            answer = _failure(error, question, limits)
+            refusal = _refusal(error, question.root if isinstance(question, Job) else "", limits)
+            is_broken = refusal.code in ("query_out_of_memory", "query_unavailable")
+            answer = Failure(
+                refusal.code, refusal.message, is_broken or _data_bytes() > spent_bytes
+            )
         pipe.send_bytes(msgspec.msgpack.encode(answer))
         if isinstance(answer, Result):
             pipe.send_bytes(body)
@@ -84,21 +92,18 @@ def _exit_with(parent_id: int) -> NoReturn:
     os._exit(0)
 
 
-def _confine(memory_bytes: int) -> None:
-    """Have the kernel refuse memory past the limit, on top of what an idle process holds."""
+def _data_bytes() -> int:
+    """Give the memory that RLIMIT_DATA counts. Only Linux tells, and only Linux enforces it."""
+    if sys.platform != "linux":
+        return 0
+    return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+
+
+def _confine(data_bytes_max: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     if sys.platform == "linux":
-        idle_pages = int(Path("/proc/self/statm").read_text().split()[5])
-        bytes_max = idle_pages * resource.getpagesize() + memory_bytes
-        resource.setrlimit(resource.RLIMIT_DATA, (bytes_max, bytes_max))
-
-
-def _failure(error: Exception, question: Statement | Job, limits: QueryLimits) -> Failure:
-    root = question.root if isinstance(question, Job) else ""
-    refusal = _refusal(error, root, limits)
-    message = refusal.message.replace(f"{os.getcwd()}/", "") if root else refusal.message
-    return Failure(refusal.status, refusal.code, message[:_MESSAGE_CHARACTERS_MAX])
+        resource.setrlimit(resource.RLIMIT_DATA, (data_bytes_max, data_bytes_max))
 
 
 def _refusal(error: Exception, root: str, limits: QueryLimits) -> Refusal:
@@ -107,16 +112,17 @@ def _refusal(error: Exception, root: str, limits: QueryLimits) -> Refusal:
     if isinstance(error, Damaged):
         return damaged(error, root)
     if isinstance(error, TimeoutError | duckdb.InterruptException):
-        return timed_out(limits.timeout_s)
-    if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
-        return out_of_memory(limits.memory_bytes)
+        return refuse("query_timeout", limit=limits.timeout_s)
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or "bad_alloc" in str(error):
+        return refuse("query_out_of_memory", limit=limits.memory_bytes // MIB)
     if isinstance(error, RecursionError):
-        return Refusal(400, "invalid_sql", "the statement or its result is nested too deeply")
-    if isinstance(error, duckdb.Error):
-        return Refusal(400, "invalid_sql", str(error))
+        return refuse("invalid_sql", problem="The statement or its result is nested too deeply.")
+    if isinstance(error, duckdb.Error | pa.ArrowException):
+        store = f"{os.path.realpath(root)}/" if root else ""
+        return refuse("invalid_sql", problem=str(error).replace(store, ""))
     with suppress(OSError):
         traceback.print_exception(error)
-    return Refusal(500, "internal_error", f"the query failed with {type(error).__name__}")
+    return refuse("query_unavailable", problem=f"failed with {type(error).__name__}")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from api.query.messages import ARROW, NDJSON, Job, too_large
+from api.query.codes import refuse
+from api.query.messages import ARROW, NDJSON, Job
 from api.query.proofs import prove_files, segments
 from api.query.spelling import json_reply, row_texts
 from api.query.views import create_view, text_list
@@ -21,7 +22,7 @@ _BYTES_PER_THREAD = 128 * MIB
 _DUCKDB_SHARE = 0.75  # of the memory limit; the rest is for what it does not count, and the result
 
 
-def thread_count(limits: QueryLimits) -> int:
+def _thread_count(limits: QueryLimits) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min(cores or 1, limits.memory_bytes // _BYTES_PER_THREAD))
 
@@ -29,7 +30,7 @@ def thread_count(limits: QueryLimits) -> int:
 def new_database(limits: QueryLimits) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
-            "threads": thread_count(limits),
+            "threads": _thread_count(limits),
             "async_threads": 0,
             "memory_limit": f"{int(limits.memory_bytes * _DUCKDB_SHARE)}B",
             "temp_directory": "",
@@ -78,7 +79,7 @@ def run_job(connection: duckdb.DuckDBPyConnection, job: Job, limits: QueryLimits
 def _body(connection: duckdb.DuckDBPyConnection, job: Job, bytes_max: int) -> bytes:
     names = _distinct([column[0] for column in connection.description])
     types = [str(column[1]) for column in connection.description]
-    reader = connection.to_arrow_reader(_BATCH_ROWS)
+    reader: pa.RecordBatchReader = connection.to_arrow_reader(_BATCH_ROWS)
     fields = [field.with_name(name) for field, name in zip(reader.schema, names, strict=True)]
     schema = pa.schema(fields, {"rowgate.epoch": str(job.epoch)})
     batches = (pa.record_batch(batch.columns, schema=schema) for batch in reader)
@@ -113,7 +114,7 @@ def _arrow_stream(schema: pa.Schema, batches: Iterator[pa.RecordBatch], bytes_ma
         for batch in batches:
             writer.write_batch(batch)
             if sink.tell() > bytes_max:
-                raise too_large(bytes_max)
+                raise refuse("result_too_large", limit=bytes_max)
     return bytes(sink.getvalue())
 
 

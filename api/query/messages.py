@@ -9,8 +9,6 @@ read, and needs neither the config nor the keys to a bucket.
 
 from msgspec import Struct
 
-from api.refusal import Refusal
-from store.errors import Damaged
 from store.manifest import Table
 
 JSON = "application/json"
@@ -56,30 +54,10 @@ class Job(Struct, frozen=True, tag=True):
 class Result(Struct, frozen=True, tag=True):
     """The body of the reply follows, as a message of its own."""
 
+    is_spent: bool  # the process holds so much memory that the next query would go short
+
 
 class Failure(Struct, frozen=True, tag=True):
-    status: int
     code: str
     message: str
-
-
-def timed_out(timeout_s: float) -> Refusal:
-    message = f"the query ran past its time limit of {timeout_s:g} s; make it read or compute less"
-    return Refusal(400, "query_timeout", message)
-
-
-def out_of_memory(memory_bytes: int) -> Refusal:
-    remedy = "filter earlier, or group, join and sort fewer rows"
-    message = f"the query needs more than its memory limit of {memory_bytes >> 20} MiB; {remedy}"
-    return Refusal(400, "query_out_of_memory", message)
-
-
-def too_large(result_bytes: int) -> Refusal:
-    message = f"the result is over its limit of {result_bytes} bytes; ask for fewer rows or columns"
-    return Refusal(400, "result_too_large", message)
-
-
-def damaged(error: Damaged, root: str) -> Refusal:
-    """Name the file as the store does, since where the store lies is not the caller's business."""
-    message = str(error).replace(f"{root.rstrip('/')}/", "")
-    return Refusal(503, "storage_damaged", message, retry_after_s=30)
+    is_spent: bool

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import Lock
 
@@ -58,7 +59,7 @@ class Mirror:
         try:
             absent = [source for file, source in needed.items() if not (root / file).exists()]
             with ThreadPoolExecutor(_DOWNLOADS) as pool:
-                list(pool.map(lambda source: _download(disk, *source, root, deadline), absent))
+                list(pool.map(partial(_download, disk, root, deadline), absent))
             yield str(root)
         except Refusal as refusal:
             if refusal.code == "storage_damaged":  # it is a copy that went bad: start afresh
@@ -97,7 +98,8 @@ class Mirror:
         return root
 
 
-def _download(disk: Disk, path: str, segment: Segment, root: Path, deadline: float) -> None:
+def _download(disk: Disk, root: Path, deadline: float, source: tuple[str, Segment]) -> None:
+    path, segment = source
     if time.monotonic() >= deadline:
         return
     data = segment_bytes(disk, path, segment)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from api.query.messages import Job
 from store.disk import LocalDisk
@@ -15,6 +16,7 @@ from store.manifest import Segment
 from store.segment import segment_bytes
 
 _PROOFS_MAX = 1 << 16
+_NO_DELETIONS = {"deleted": b"", "deleted_count": 0, "deleted_since_us": 0}  # they change no file
 
 
 class _MappedDisk(LocalDisk):
@@ -37,10 +39,12 @@ def prove_files(job: Job, deadline: float) -> None:
         file = f"{job.root}/{path}/{segment.name}"
         try:
             status = os.stat(file)
+            version = (status.st_ino, status.st_size, status.st_ctime_ns)
+            _prove(job.root, path, replace(segment, **_NO_DELETIONS), version)
         except FileNotFoundError:
             raise Damaged(file, "is missing") from None
-        identity = Segment(segment.name, segment.size_bytes, segment.checksum, 0, 0, 0, 0, 0, 0)
-        _prove(job.root, path, identity, (status.st_ino, status.st_size, status.st_ctime_ns))
+        except OSError:
+            raise Damaged(file, "cannot be read", "check its permissions and its disk") from None
 
 
 @lru_cache(_PROOFS_MAX)

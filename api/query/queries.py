@@ -12,7 +12,9 @@ from threading import Lock
 
 import msgspec
 
-from api.query.messages import Job, damaged, timed_out
+from api import codes
+from api.query.codes import damaged, refuse
+from api.query.messages import Job
 from api.query.mirror import Mirror
 from api.query.preview import preview_body
 from api.query.request import QueryRequest, parse_request, reply_type
@@ -105,7 +107,7 @@ class Queries:
             relations = resolve(names, manifest, catalog, credential, request.space)
             with self._mirror.local_root(disk, relations, deadline) as root:
                 if (left_s := deadline - time.monotonic()) <= 0:
-                    raise timed_out(runner.limits.timeout_s)
+                    raise refuse("query_timeout", limit=runner.limits.timeout_s)
                 params = msgspec.json.encode(request.params)
                 job = Job(request.sql, params, relations, root, manifest.epoch, media_type, left_s)
                 return runner.run(job, deadline)
@@ -125,13 +127,16 @@ class Queries:
                 remedy = "point every process at the writer's data directory"
                 raise Damaged("the manifest", "belongs to another store", remedy)
             yield disk, manifest
+        except Refusal as refusal:
+            if refusal.status == 503:
+                log.error("read failed", extra={"error": refusal.message})
+            raise
         except Damaged as error:
             log.error("read failed", extra={"error": str(error)})
             raise damaged(error, root) from None
         except (OSError, OperatorError) as error:
             log.error("read failed", extra={"error": str(error)})
-            message = "the stored files cannot be read just now; the server's log says why"
-            raise Refusal(503, "storage_unavailable", message, retry_after_s=5) from None
+            raise codes.refuse("storage_unavailable", problem="see the server's log") from None
 
     async def _in_thread(self, work: Callable[[], bytes]) -> bytes:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -6,8 +6,8 @@ from typing import Any
 import falcon
 import msgspec
 
+from api.query.codes import refuse
 from api.query.messages import ARROW, JSON, NDJSON
-from api.refusal import Refusal
 
 BODY_BYTES_MAX = 1 << 20
 PARAMS_DEPTH_MAX = 16
@@ -21,17 +21,17 @@ class QueryRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def parse_request(body: bytes) -> QueryRequest:
     if len(body) > BODY_BYTES_MAX:
-        message = f"a query's body may hold {BODY_BYTES_MAX} bytes; send a shorter one"
-        raise Refusal(413, "body_too_large", message)
+        raise refuse("query_too_large", limit=BODY_BYTES_MAX)
     try:
         request = msgspec.json.decode(body.removeprefix(BOM_UTF8), type=QueryRequest)
         _check_depth(request.params)
     except RecursionError:
-        raise _invalid(f"params may be nested {PARAMS_DEPTH_MAX} deep at most") from None
+        problem = f"params may be nested {PARAMS_DEPTH_MAX} deep at most"
+        raise refuse("invalid_query", problem=problem) from None
     except ValueError as error:
-        raise _invalid(f'{error}; send a JSON object like {{"sql": "select 1"}}') from None
+        raise refuse("invalid_query", problem=error) from None
     if "\0" in request.sql:
-        raise _invalid("sql holds a NUL character; use chr(0) or a parameter")
+        raise refuse("invalid_query", problem="write a NUL character as chr(0)")
     return request
 
 
@@ -50,7 +50,3 @@ def _check_depth(params: object) -> None:
         level = [item for nest in nests for item in (nest.values() if type(nest) is dict else nest)]
     if nests:
         raise RecursionError
-
-
-def _invalid(message: str) -> Refusal:
-    return Refusal(400, "invalid_query", message)

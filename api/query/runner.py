@@ -10,7 +10,8 @@ from multiprocessing import Pipe
 
 import msgspec
 
-from api.query.messages import Failure, Job, Names, Result, Statement, out_of_memory, timed_out
+from api.query.codes import refusal_with, refuse
+from api.query.messages import Failure, Job, Names, Result, Statement
 from api.refusal import Refusal
 from store.catalog import QueryLimits
 
@@ -55,8 +56,7 @@ class Runner:
                 self._is_ready = True
         if not self._is_ready:
             self.stop()
-            message = "no query process could be started; the server's log says why"
-            raise Refusal(503, "query_unavailable", message, retry_after_s=5)
+            raise refuse("query_unavailable", problem="could not be started")
 
     def names(self, sql: str, deadline: float) -> Names:
         answer, _ = self._ask(Statement(sql), deadline)
@@ -80,23 +80,20 @@ class Runner:
             self._pipe.send_bytes(msgspec.msgpack.encode(question))
             if not self._pipe.poll(max(0, deadline - time.monotonic()) + _KILL_GRACE_S):
                 self.stop()
-                raise timed_out(self.limits.timeout_s)
+                raise refuse("query_timeout", limit=self.limits.timeout_s)
             answer = _ANSWERS.decode(self._pipe.recv_bytes())
             body = self._pipe.recv_bytes() if isinstance(answer, Result) else b""
         except (EOFError, OSError):
             self.stop()
             raise self._explain_death() from None
-        if not isinstance(answer, Failure):
-            return answer, body
-        if answer.code in ("query_out_of_memory", "internal_error"):
-            self.stop()  # its heap may stay too large, or too broken, for the next query
-        retry_after_s = 30 if answer.status == 503 else None
-        raise Refusal(answer.status, answer.code, answer.message, retry_after_s=retry_after_s)
+        if not isinstance(answer, Names) and answer.is_spent:
+            self.stop()
+        if isinstance(answer, Failure):
+            raise refusal_with(answer.code, answer.message)
+        return answer, body
 
     def _explain_death(self) -> Refusal:
         # Native code that is refused memory, or runs out of stack, often ends with a signal.
         if -self._process.returncode in (signal.SIGABRT, signal.SIGSEGV):
-            hint = out_of_memory(self.limits.memory_bytes).message
-            return Refusal(400, "query_crashed", f"DuckDB crashed. Most often, {hint}")
-        message = "the query's process was stopped before it could answer; try again"
-        return Refusal(503, "query_unavailable", message, retry_after_s=1)
+            return refuse("query_crashed")
+        return refuse("query_unavailable", problem="ended before it had answered")

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
+from api.codes import refuse
 from api.query.messages import ALL_EVENTS, MAIN, Names, Relation
-from api.refusal import Refusal
 from store.catalog import Catalog, Credential
 from store.manifest import Manifest, Table
 from store.schema import ERRORS_SCHEMA, ERRORS_VIEW, EVENT_VIEW_PREFIX, table_path, view_path
@@ -17,13 +17,13 @@ _DUCKDB_SCHEMAS = (MAIN, "information_schema", "pg_catalog")
 
 def check_access(catalog: Catalog, credential: Credential | None, space: str | None) -> None:
     if credential and "read" not in credential.operations:
-        raise Refusal(403, "forbidden", 'this credential lacks the operation "read"')
+        raise refuse("forbidden", what="the operation 'read'")
     if space is None:
         return
     if space not in catalog.spaces:
-        raise Refusal(404, "unknown_space", f'there is no space "{space[:200]}"')
+        raise refuse("not_found", what="space")
     if credential and space not in credential.spaces:
-        raise Refusal(403, "forbidden", f'this credential lacks the space "{space}"')
+        raise refuse("forbidden", what=f"the space {space!r}")
 
 
 def stored_table(manifest: Manifest, catalog: Catalog, name: str) -> Table:
@@ -78,7 +78,7 @@ def _readable(
 
 
 def _views(manifest: Manifest, space: str, schema: str) -> Iterator[Relation]:
-    events = {}
+    events: dict[str, Table] = {}
     for name, table in ({ERRORS_VIEW: Table(ERRORS_SCHEMA)} | manifest.views(space)).items():
         tables = {view_path(space, name): table}
         yield Relation(schema, name, tables)

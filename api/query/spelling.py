@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from api.query.messages import too_large
+from api.query.codes import refuse
 
 # Gives JSON text for values that only their source understands. No stored value needs it.
 Fallback = Callable[[pa.Field, pa.Array], pa.Array]
@@ -39,7 +39,7 @@ def row_texts(
         text = _run(_objects(batch.schema, batch.columns, ending, fallback))
         size_bytes += len(text)
         if size_bytes > bytes_max:
-            raise too_large(bytes_max)
+            raise refuse("result_too_large", limit=bytes_max)
         yield text
 
 
@@ -152,7 +152,7 @@ def _times(field: pa.Field, values: pa.Array, fallback: Fallback | None) -> pa.A
 def _documents(texts: pa.Array) -> pa.Array:
     """Embed JSON values. DuckDB also lets NaN and trailing commas pass: those go as strings."""
     lines = pc.replace_substring(pc.replace_substring(texts, "\n", " "), "\r", " ")
-    if _is_json(b"[%b0]" % _run(_join(lines, ",").drop_null())):
+    if _is_json(b"".join([b"[", _run(_join(lines, ",").drop_null()), b"0]"])):
         return lines
     is_json = [_is_json(text or "") for text in texts.to_pylist()]
     return pc.if_else(is_json, lines, _strings(texts))

@@ -11,7 +11,8 @@ from typing import Any
 import duckdb
 import msgspec
 
-from api.query.messages import MAIN, Names
+from api.query.codes import refuse
+from api.query.messages import MAIN, Names, Relation
 from api.refusal import Refusal
 
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
@@ -23,6 +24,8 @@ _TABLE_FUNCTIONS = {
 _REFUSED_FUNCTIONS = {
     *("current_setting", "getvariable", "get_block_size", "json_serialize_plan"),
     *("pg_get_viewdef", "stats", "write_log"),
+    # These take DuckDB's own structures from the caller, unchecked.
+    *("combine", "combine_aggr", "finalize", "json_deserialize_sql", "to_aggregate_state"),
 }
 _LISTINGS = {"tables", "columns", "schemata"}  # in information_schema
 _PATH_CHARACTER = re.compile(r"[/\\]")
@@ -38,6 +41,7 @@ class Inspector:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
+        self._last = Names()
         views = "select view_name from duckdb_views() where schema_name <> 'information_schema'"
         self._system_views = {name for (name,) in connection.execute(views).fetchall()}
 
@@ -46,14 +50,15 @@ class Inspector:
         tables, subqueries, lists_tables = set(), set(), False
         for node in _nodes(self._tree(sql)):
             kind = node.get("type")
-            if "function_name" in node and node["function_name"].lower() in _REFUSED_FUNCTIONS:
-                raise _refused(f"the function {node['function_name']} is not available")
+            function = node.get("function_name", "").lower()
+            if function in _REFUSED_FUNCTIONS or function.startswith("__internal"):
+                raise _refused(f"the function {function} is not available")
             if "cte_map" in node:
                 subqueries |= {cte["key"].lower() for cte in node["cte_map"].get("map", ())}
             if not isinstance(kind, str):
                 continue
             if kind.endswith("_NODE") and kind not in _QUERY_NODES:
-                raise _refused("a query may only read, also inside WITH")
+                raise _refused("WITH may hold nothing but SELECT")
             if kind == "TABLE_FUNCTION":
                 name = node["function"].get("function_name", "")
                 if name.lower() not in _TABLE_FUNCTIONS:
@@ -66,36 +71,38 @@ class Inspector:
                 schema, name = self._table_name(node["qualified_name"]["path"])
                 tables.add((schema, name))
                 lists_tables |= schema == "information_schema"
-        return Names(frozenset(tables), frozenset(subqueries), lists_tables)
+        self._last = Names(frozenset(tables), frozenset(subqueries), lists_tables)
+        return self._last
+
+    def check_bound(self, relations: list[Relation]) -> None:
+        """Refuse DuckDB's own views in the last statement, unless tables so named hide them."""
+        bound = {relation.name.lower() for relation in relations if relation.schema == MAIN}
+        for name in {name for _, name in self._last.tables} & self._system_views - bound:
+            raise _unavailable(name)
 
     def _tree(self, sql: str) -> Any:
         statements = self._connection.extract_statements(sql)
         if len(statements) != 1:
-            raise _refused(f"sql must hold exactly one statement, not {len(statements)}")
+            raise _refused(f"this text holds {len(statements)} statements")
         if statements[0].type == duckdb.StatementType.MULTI:
             sql = _with_pivot_values(sql)
         serialize = "select json_serialize_sql(?, skip_null := true, skip_empty := true)"
         tree = msgspec.json.decode(self._connection.execute(serialize, [sql]).fetchall()[0][0])
         if tree["error"]:
             kinds = "SELECT, PIVOT without a subquery after IN, DESCRIBE, SUMMARIZE or SHOW TABLES"
-            raise _refused(f"a query may only read: use {kinds}")
+            raise _refused(f"use {kinds}")
         return tree
 
     def _table_name(self, path: list[str]) -> tuple[str, str]:
         *qualifiers, name = (part.lower() for part in path)
         # DuckDB reads a file if it finds no table of that name, and all segments are in folders.
         if any(map(_PATH_CHARACTER.search, path)):
-            raise _refused("a query cannot read files; name a table")
+            raise _refused("files are not available")
         schema = qualifiers[-1] if qualifiers and qualifiers[-1] not in ("", "memory") else MAIN
         is_listing = "information_schema" in qualifiers
         if (is_listing and name not in _LISTINGS) or (qualifiers and name in self._system_views):
-            raise _refused(f"{name} is not available; try SHOW TABLES or DESCRIBE")
+            raise _unavailable(name)
         return schema, name
-
-    def check_bound(self, names: Names, bound: set[str]) -> None:
-        """Refuse DuckDB's own views, except where a table of the same name hides one."""
-        for name in {name for _, name in names.tables} & self._system_views - bound:
-            raise _refused(f"{name} is not available; try SHOW TABLES or DESCRIBE")
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -115,7 +122,7 @@ def _with_pivot_values(sql: str) -> str:
     DuckDB gives no tree for a PIVOT that finds its own values. This text has one, with all the
     tables and functions of the original. If a column is missed, there is no tree, and no query.
     """
-    text = sql.encode()
+    text = f"{sql}\n".encode()  # so that it does not end inside a comment
     words = [
         (start, match[0].lower())
         for start, kind in duckdb.tokenize(sql)
@@ -144,8 +151,12 @@ def _with_pivot_values(sql: str) -> str:
         elif word == b"in" and states[-1] == "column":
             states[-1] = "listed"
     pieces = [text[start:end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]
-    return b"\nIN (NULL) ".join(pieces).decode()
+    return b" IN (NULL) ".join(pieces).decode()
 
 
-def _refused(message: str) -> Refusal:
-    return Refusal(400, "query_not_allowed", message)
+def _unavailable(view: str) -> Refusal:
+    return _refused(f"{view} is not available; try SHOW TABLES or DESCRIBE")
+
+
+def _refused(problem: str) -> Refusal:
+    return refuse("query_not_allowed", problem=problem)

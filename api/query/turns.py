@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from api.refusal import Refusal
+from api.query.codes import refuse
 
 WAIT_MAX_S = 5.0
 WAITING_MAX = 64
@@ -27,8 +27,7 @@ class Turns:
             async with asyncio.timeout(WAIT_MAX_S if self._waiting <= WAITING_MAX else 0):
                 await free.acquire()
         except TimeoutError:
-            message = f"this front-end runs {count} queries at a time, and is busy; try again"
-            raise Refusal(503, "queries_busy", message, retry_after_s=1) from None
+            raise refuse("queries_busy", limit=count) from None
         finally:
             self._waiting -= 1
         try:
