@@ -68,6 +68,7 @@ def _read_column(
     field: Field, sent: pa.ChunkedArray, unpacker: Unpacker, problems: Problems
 ) -> tuple[pa.Array | None, list[Faults]]:
     kind = plain_type(sent.type)
+    faults: list[Faults]
     values = unpacker.unpack(sent, field.arrow)
     if values is not None and values.null_count == len(values):
         column, faults = pa.nulls(len(values), field.arrow), []  # whatever its type

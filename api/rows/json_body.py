@@ -36,7 +36,7 @@ def read_json(layout: Layout, body: RowsBody) -> list[pa.Table] | list[Row]:
         if data.startswith(b"]", at) and after_space(data, at + 1, len(data)) == len(data):
             return []
     reader = ExactReader(layout, data, problems)
-    if len(data) >= BULK_BYTES_MIN:
+    if len(data) >= _bulk_bytes(layout):
         return _read_pieces(layout, body, reader, problems, at)
     rows = reader.read_lines(at, len(data)) if lines else reader.read_elements(at, len(data))[0]
     check_row_count(body, layout, reader.row_count)
@@ -47,7 +47,7 @@ def read_json(layout: Layout, body: RowsBody) -> list[pa.Table] | list[Row]:
 
 def read_together(layout: Layout, bodies: list[RowsBody]) -> tuple[pa.Table, list[int]] | None:
     """Read JSON bodies of one media type in one go. Give None if that is no gain, or fails."""
-    if not BULK_BYTES_MIN <= sum(len(body.data) for body in bodies) <= _piece_bytes(layout):
+    if not _bulk_bytes(layout) <= sum(len(body.data) for body in bodies) <= _piece_bytes(layout):
         return None
     lines = bodies[0].media_type == NDJSON
     pieces: list[Piece] = []
@@ -100,6 +100,11 @@ def _read_pieces(
     if problems.count:
         raise problems.refusal()
     return tables
+
+
+def _bulk_bytes(layout: Layout) -> int:
+    """Ask more of a wide table, since reading by column has a fixed cost for each."""
+    return BULK_BYTES_MIN * min(1 + len(layout.fields) // 12, 8)
 
 
 def _piece_bytes(layout: Layout) -> int:

@@ -70,7 +70,8 @@ def read_varied(layout: Layout, pieces: list[Piece], lines: bool) -> tuple[pa.Ta
 def _decoders(layout: Layout) -> tuple[Decode, Decode]:
     members: list[Any] = []
     for number, field in enumerate(layout.fields):
-        kind, default = _PYTHON_TYPES.get(field.type, Raw), msgspec.NODEFAULT
+        kind = _PYTHON_TYPES.get(field.type, Raw)
+        default: Any = msgspec.NODEFAULT
         if not field.required:
             kind, default = (Raw, _LEFT_OUT) if kind is Raw else (kind | None | UnsetType, UNSET)
         members.append((f"c{number}", kind, msgspec.field(default=default, name=field.name)))
