@@ -25,6 +25,8 @@ RESTART_DELAY_MIN_S = 0.1
 RESTART_DELAY_MAX_S = 10
 STEADY_AFTER_S = 10  # a child that ran this long is restarted without its earlier delay
 READY_POLL_S = 0.05
+# Until all are ready there is no work to finish, and a booting process can miss SIGTERM.
+STARTING_STOP_TIMEOUT_S = 1
 
 log = logging.getLogger("rowgate")
 
@@ -52,6 +54,7 @@ class Supervisor:
         self._children: list[Child] = []
         self._signals: SimpleQueue[int] = SimpleQueue()  # safe to use from a signal handler
         self._stop_requests = 0
+        self._running = False
 
     def __enter__(self) -> "Supervisor":
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
@@ -96,6 +99,7 @@ class Supervisor:
 
     def keep_running(self) -> None:
         """Restart children that exit, until a signal says stop. Uses no CPU in between."""
+        self._running = True
         while not self._stop_requests:
             for child in self._children:
                 if (status := self._collect(child)) is not None:
@@ -135,12 +139,14 @@ class Supervisor:
             if child.process:
                 child.process.terminate()
         for child in children:
+            timeout_s = child.stop_timeout_s if self._running else STARTING_STOP_TIMEOUT_S
             while child.process and self._collect(child) is None:
-                left_s = began_s + child.stop_timeout_s - time.monotonic()
+                left_s = began_s + timeout_s - time.monotonic()
                 if left_s > 0 and self._stop_requests < 2:  # a second Ctrl-C means now
                     self._sleep(left_s)
                 else:
-                    log.warning("process killed", extra={"child": child.name})
+                    if self._running:
+                        log.warning("process killed", extra={"child": child.name})
                     child.process.kill()
                     child.process.wait()
 

@@ -98,6 +98,6 @@ def test_a_writer_that_cannot_go_on_stops_everything(supervise, tmp_path):
 
 
 def test_a_child_that_fails_to_start_is_not_tried_again(supervise):
-    up = supervise(web="exit 3")
+    up = supervise(web="exit 3", worker=IDLE)
     assert up.wait() == 1
     assert "web exited with status 3 while starting" in up.log
