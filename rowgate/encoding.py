@@ -32,27 +32,30 @@ def encode_rows(rows: Rows) -> tuple[str, bytes]:
     if isinstance(rows, ArrowStream):
         import pyarrow as pa
 
-        reader = pa.RecordBatchReader.from_stream(rows)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, reader.schema) as writer:
-            for batch in reader:
-                writer.write_batch(batch)
+        table, sink = _as_table(rows), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
         return ARROW, sink.getvalue().to_pybytes()
     return JSON, encode_json(_listed(rows))
 
 
 def encode_events(events: Rows) -> bytes:
     if isinstance(events, ArrowStream):
-        import pyarrow as pa
-
         # Arrow has no other way than null to leave out `time` or `nonce` in some rows.
         events = (
             {name: value for name, value in event.items() if value is not None}
-            for batch in pa.RecordBatchReader.from_stream(events)
-            for event in batch.to_pylist(maps_as_pydicts="strict")
+            for event in _as_table(events).to_pylist(maps_as_pydicts="strict")
         )
     encode = json.JSONEncoder(default=_spell_in_event, separators=(",", ":")).encode
     return "\n".join(map(encode, _listed(events))).encode()
+
+
+def _as_table(rows: ArrowStream) -> Any:
+    import pyarrow as pa
+
+    table = pa.RecordBatchReader.from_stream(rows).read_all()
+    # pandas adds a filtered or sorted frame's row numbers, under a name that no column can have.
+    return table.drop_columns([name for name in table.column_names if name == "__index_level_0__"])
 
 
 def _listed(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

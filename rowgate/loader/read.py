@@ -51,7 +51,9 @@ def read_chunks(
             head, blocks = _blocks_of(file.read)
             gzipped = head.startswith(GZIP)
             if gzipped:
-                head, blocks = _blocks_of(gzip.open(BufferedReader(_Blocks(blocks))).read)
+                head, blocks = _blocks_of(
+                    gzip.GzipFile(fileobj=BufferedReader(_Blocks(blocks))).read
+                )
             if head.startswith((PARQUET, ARROW_FILE)):
                 from rowgate.loader.columnar import read_indexed
 
