@@ -71,7 +71,7 @@ class Unpacker:
 
     def _dictionary(self, values: pa.Array) -> pa.Array:
         """Validate a dictionary once, however many batches share it."""
-        places = tuple(buffer and (buffer.address, buffer.size) for buffer in values.buffers())
+        places = tuple((buffer.address, buffer.size) for buffer in values.buffers() if buffer)
         identity = (values.type, len(values), values.null_count, places)
         if identity not in self._dictionaries:
             self._dictionaries[identity] = self._validate(values)

@@ -109,6 +109,10 @@ def test_real_libraries_give_the_same_rows_and_hashes_as_json(emit):
             [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)],
         ),
         ("string", pa.RunEndEncodedArray.from_arrays([2, 3], ["a", None]), ["a", "a", None]),
+        ("string", pa.array(["", None]).dictionary_encode(), ["", None]),
+        ("string", pa.array([None], pa.string()).dictionary_encode(), [None]),
+        ("string", pa.array([None], pa.string_view()).dictionary_encode(), [None]),
+        ("string", pa.array([None], pa.dictionary(pa.int8(), pa.float64())), [None]),
         ("int32", pa.array([2**40, 1], mask=np.array([True, False])), [None, 1]),
     ],
 )
