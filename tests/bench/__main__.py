@@ -36,7 +36,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--seconds", type=POSITIVE, default=5, help="The length of one round.")
 @click.option("--soak-seconds", type=POSITIVE, default=600)
 @click.option("--scale", type=POSITIVE, default=1, help="Multiplies the sizes of large tables.")
-@click.option("--output", type=click.Path(path_type=Path), default="bench-results")
+@click.option("--output", type=click.Path(path_type=Path), default="dist/bench")
 def main(groups, output, **choices):
     """Run groups of scenarios: side-by-side by default, or `all`, which is all but the soak.
 
