@@ -61,8 +61,8 @@ export function resultChart({ columns, rows }) {
     .map((row) => ({ label: row[across.name], value: row[measure.name] }))
     .filter(({ value }) => value !== null && Number.isFinite(Number(value)));
   if (entries.length < 2) return null;
-  const values = entries.map(({ value }) => Number(value));
-  const caption = `${measure.name} by ${across.name}, from ${Math.min(...values)} to ${Math.max(...values)}`;
+  const values = entries.map(({ value }) => value).sort((left, right) => left - right);
+  const caption = `${measure.name} by ${across.name}, from ${values[0]} to ${values.at(-1)}`;
   let chart = null;
   if (/^(date|timestamp)/i.test(across.type)) chart = series(caption, entries, Date.parse);
   else if (entries.length <= BARS_MAX) chart = barChart(entries);

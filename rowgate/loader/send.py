@@ -11,6 +11,7 @@ whether the body is the same:
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
@@ -23,6 +24,7 @@ from rowgate.terminal import counted, inert
 from rowgate.transport import Reply, Transport
 
 PROBLEMS_SHOWN_MAX = 20
+BATCH_OFFSET = re.compile(r"(?<=^malformed JSON) at byte \d+")  # means nothing in the file
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class Load:
         lines = [counted(total, "problem")]
         for problem in refused.problems[:PROBLEMS_SHOWN_MAX]:
             place = None if problem.row is None else batch.place(problem.row, self.rows)
-            lines.append(inert(": ".join(filter(None, (place, problem.column, problem.message)))))
+            message = BATCH_OFFSET.sub("", problem.message)
+            lines.append(inert(": ".join(filter(None, (place, problem.column, message)))))
         if total > PROBLEMS_SHOWN_MAX:
             lines.append(f"and {total - PROBLEMS_SHOWN_MAX:,} more")
         return RowgateError("\n  ".join(lines))
