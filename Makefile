@@ -23,7 +23,7 @@ bench: .venv/installed-bench redis
 	$(BIN)/python -m tests.bench $(ARGS)
 
 simulate: .venv/installed-dev
-	$(BIN)/python -m tests.faults.simulate --seeds 10000 $(ARGS)
+	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
 
 # Writes the generated parts of the reference pages again.
 docs: .venv/installed-dev

@@ -104,6 +104,8 @@ def read_manifest(disk: Disk, known: Manifest | None = None) -> Manifest:
         if paths := manifest_paths(disk):
             if known is not None and paths[-1] == manifest_path(known.number):
                 return known
+            # Otherwise a power cut could take back an epoch that this reader has shown.
+            disk.sync_directory(DIRECTORY)
             try:
                 return envelope.read(disk, paths[-1], _KIND, Manifest)
             except FileNotFoundError:

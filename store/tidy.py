@@ -71,7 +71,7 @@ class Tidy:
 
     def _keep(self, files: set[str] | frozenset[str], duration_s: float) -> None:
         until_s = self._clock.steady_s() + duration_s
-        for file in files:
+        for file in sorted(files):
             self._kept_until_s[file] = max(until_s, self._kept_until_s.get(file, 0))
 
     def _note_retired(self, work: Round) -> None:
@@ -91,7 +91,7 @@ class Tidy:
         self._in_delta[path] = publication.files
         for file in publication.removals:
             self._storage.remove(file)
-        for directory in {dirname(source) for source, _ in publication.moves}:
+        for directory in sorted({dirname(source) for source, _ in publication.moves}):
             self._storage.erase(directory)
         return True
 
