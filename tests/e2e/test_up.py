@@ -78,6 +78,18 @@ def test_reload_finds_the_private_redis_without_flags(up):
     eventually(lambda: up.get("/v1/spaces/added").status == 200)
 
 
+def test_verify_passes_a_backup_and_names_a_file_damaged_in_it(up):
+    assert up.send_events("my-app", [{"event": "saved"}]).status == 200
+    assert run_rowgate("backup", "copy", cwd=up.directory).returncode == 0
+    assert run_rowgate("verify", "--data-dir", "copy", cwd=up.directory).returncode == 0
+
+    segment = next((up.directory / "copy" / "spaces").rglob("*.parquet"))
+    segment.unlink()
+    result = run_rowgate("verify", "--data-dir", "copy", cwd=up.directory)
+    assert result.returncode == 1
+    assert segment.name in result.stdout
+
+
 def test_a_second_up_on_the_same_data_is_refused(up):
     result = run_rowgate("up", "--port", free_port(), cwd=up.directory)
     assert result.returncode == 1
