@@ -84,7 +84,7 @@ class Access:
         forwarded = request.get_header("x-forwarded-for")
         hops = forwarded.split(",") if forwarded else []
         while address and hops and any(address in network for network in self._proxies):
-            address = _parse_address(_without_port(hops.pop().strip()))
+            address = _parse_address(without_port(hops.pop().strip()))
         return str(address) if address else None
 
 
@@ -118,12 +118,12 @@ def _is_local(request: Request) -> bool:
         scope["http_version"] == "1.1"
         and len(hosts) == 1
         and is_loopback(scope["client"][0])
-        and is_loopback(_without_port(hosts[0].decode("latin-1")))
+        and is_loopback(without_port(hosts[0].decode("latin-1")))
         and (not origins or origins == [b"http://" + hosts[0]])
     )
 
 
-def _without_port(authority: str) -> str:
+def without_port(authority: str) -> str:
     host, _, port = authority.rpartition(":")
     if not port.isdigit() or (":" in host and not host.endswith("]")):
         host = authority

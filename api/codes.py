@@ -38,7 +38,7 @@ CODES: dict[str, tuple[int, str]] = {
     "outcome_unknown": (504, "{problem}. " + _SAME_KEY),
 }
 
-LIMIT_HELP_PATH = "/help/storage-limit"
+LIMIT_HELP_PATH = "/console/storage-limit"
 
 
 def refuse(code: str, retry_after_s: float = 1, **blanks: object) -> Refusal:

@@ -26,6 +26,8 @@ HEAD_BYTES_MAX = 32 << 10
 IDLE_S = 75  # longer than proxies keep an idle connection, so that they are the ones to close it
 BYTES_PER_SECOND_MIN = 1024  # a body or a reply that moves more slowly runs out of time
 LINGER_S = 30
+LAST_CALL_S = 0.1
+PIPELINED_MAX = 128
 TICK_S = 0.5
 
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
@@ -55,6 +57,7 @@ class Connection(asyncio.BufferedProtocol):
         self._paused = False
         self._deaf = False  # takes no more requests, and drops whatever arrives
         self._peer_done = False
+        self._stopping = False
         self._unsent_bytes = 0
         self._deadline_s = self._loop.time() + self._front.read_timeout_s
 
@@ -79,11 +82,10 @@ class Connection(asyncio.BufferedProtocol):
         return bool(self._exchanges)  # a client may stop sending and still wait for its reply
 
     def shutdown(self) -> None:
-        """Finish the request in flight, if there is one, and close."""
-        if self._exchanges:
-            self._exchanges[0].keep_alive = False
-        elif not self._in_head:
-            self._transport.close()
+        """Close after the next reply. An idle client's request may be on its way already."""
+        self._stopping = True
+        if not (self._exchanges or self._in_head or self._unsent_bytes):
+            self._deadline_s = self._loop.time() + LAST_CALL_S
 
     def get_buffer(self, sizehint: int) -> memoryview:
         wanted = self._arriving is not None and self._arriving.waiter is not None
@@ -129,6 +131,10 @@ class Connection(asyncio.BufferedProtocol):
         if self._head_bytes + len(self._url) > HEAD_BYTES_MAX:
             raise refuse("headers_too_large", limit=HEAD_BYTES_MAX)
         version = parser.get_http_version()
+        if (
+            len(self._exchanges) >= PIPELINED_MAX
+        ):  # those before it are answered, and then it closes
+            raise refuse("overloaded")
         if method == "CONNECT" or version not in ("1.1", "1.0") or not self._url.isascii():
             raise refuse("malformed_request")
         if parser.should_upgrade():
@@ -170,6 +176,8 @@ class Connection(asyncio.BufferedProtocol):
         if exchange := self._arriving:
             self._arriving = None
             exchange.complete = True
+            if exchange.started:
+                self._deadline_s = math.inf
             exchange.wake()
 
     def want_body(self, exchange: Exchange) -> None:
@@ -187,7 +195,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._transport.is_closing():
             return
         self._exchanges.popleft()
-        last = self._deaf and not self._exchanges
+        last = self._stopping or (self._deaf and not self._exchanges)
         stays_open = exchange.keep_alive and exchange.complete and not last
         self._write(status, headers, body, stays_open)
         if not stays_open:
@@ -215,11 +223,13 @@ class Connection(asyncio.BufferedProtocol):
             self._serve(self._exchanges[0])
             return
         if not self._in_head and not self._deaf:
-            self._deadline_s = self._loop.time() + IDLE_S
+            self._deadline_s = self._loop.time() + (LAST_CALL_S if self._stopping else IDLE_S)
         self._resume()
 
     def _serve(self, exchange: Exchange) -> None:
-        self._deadline_s = math.inf
+        if exchange.started:
+            return
+        exchange.started, self._deadline_s = True, math.inf
         task = self._loop.create_task(self._run(exchange))
         self._server.tasks.add(task)
         task.add_done_callback(self._server.tasks.discard)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from falcon.asgi import Request, Response
 from xxhash import xxh3_64_intdigest
 
+from api.access import is_public, without_port
 from api.body import Hold, media_type, read_body
 from api.codes import LIMIT_HELP_PATH, refusal_for, refuse
 from api.events import EventsBody
@@ -97,7 +98,7 @@ async def append_events(front: Front, request: Request, response: Response) -> N
         if refusal.status == 402:
             space = catalog.spaces[name]
             refusal.details["limitBytes"] = space.storage_limit_bytes
-            refusal.details["upgradeUrl"] = space.upgrade_url or request.prefix + LIMIT_HELP_PATH
+            refusal.details["upgradeUrl"] = space.upgrade_url or _limit_help_url(front, request)
         raise
     if forget:
         outcome = Outcome(0)
@@ -105,6 +106,14 @@ async def append_events(front: Front, request: Request, response: Response) -> N
         await _until_visible(front, catalog, outcome.epoch)
     response.set_header("Rowgate-Garbage-Lines", str(outcome.garbage))
     send_json(response, Appended(outcome.written, outcome.body_bytes))
+
+
+def _limit_help_url(front: Front, request: Request) -> str:
+    authority = request.netloc
+    if is_public(request):  # which serves no pages
+        host = without_port(authority)
+        authority = f"[{host}]:{front.port}" if ":" in host else f"{host}:{front.port}"
+    return f"http://{authority}{LIMIT_HELP_PATH}"
 
 
 async def _write(

@@ -28,6 +28,7 @@ class Exchange:
         "keep_alive",
         "pieces",
         "scope",
+        "started",
         "unread_bytes",
         "waiter",
     )
@@ -39,6 +40,7 @@ class Exchange:
         self.pieces: list[bytes] = []
         self.unread_bytes = 0
         self.complete = False  # the whole body has arrived
+        self.started = False
         self.answered = False
         self.failure: Refusal | None = None
         self.waiter: asyncio.Future[None] | None = None

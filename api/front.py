@@ -27,8 +27,11 @@ FIRST_CONTACT_S = 0.25
 class Front:
     """It is made before the fork. What needs an event loop or threads is made at start-up."""
 
-    def __init__(self, deployment: Deployment, on_loopback: bool, public_port: int | None) -> None:
+    def __init__(
+        self, deployment: Deployment, on_loopback: bool, port: int, public_port: int | None = None
+    ) -> None:
         self.deployment = deployment
+        self.port = port
         self.public_port = public_port
         self.read_timeout_s = Settings().read_timeout_s
         self.budgets = {False: Budget(BODIES_BYTES), True: Budget(PUBLIC_BODIES_BYTES)}

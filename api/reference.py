@@ -7,27 +7,20 @@ from api.app import ROUTES
 from api.codes import CODES
 from api.connection import HEAD_BYTES_MAX
 from api.openapi import MEANINGS, REPLY_HEADERS, Json, components, refusal_type
+from api.query.codes import CODES as QUERY_CODES
 from api.routes import EVENTS_PATH, QUERY_PATH, ROWS_PATH, Route
 from api.rows import MEDIA_TYPES
 
-# The refusals that decoders and queries word for themselves.
-OTHER_CODES = {
+ALL_CODES = {
+    **CODES,
+    **QUERY_CODES,
+    # The decoders word these for themselves.
     "invalid_rows": (400, "A value or column is wrong. `problems` lists each one."),
-    "invalid_query": (400, "The body is not a query request."),
-    "invalid_sql": (400, "DuckDB refuses the statement."),
-    "query_not_allowed": (400, "The statement does more than read tables."),
-    "query_timeout": (400, "The query ran past its time limit."),
-    "query_out_of_memory": (400, "The query ran past its memory limit."),
-    "query_crashed": (400, "DuckDB crashed on the query."),
-    "result_too_large": (400, "The result is over its size limit."),
-    "unknown_space": (404, "The query names a space that does not exist."),
     "too_many_rows": (413, "The batch is over `batch_rows`."),
-    "queries_busy": (503, "This front-end is running as many queries as it may."),
-    "query_unavailable": (503, "The query's process could not start, or was stopped."),
-    "storage_damaged": (503, "A stored file is missing or damaged. The message names it."),
-    "country_database_unreadable": (503, "The server cannot read its `country_database`."),
 }
 _MESSAGES = {
+    "invalid_sql": "DuckDB refuses the statement. The message is its own.",
+    "storage_damaged": "A stored file is missing or damaged. The message names it.",
     "invalid_parameter": "A parameter or the Idempotency-Key is wrong, unknown or repeated.",
     "method_not_allowed": "The route or the table does not take this method.",
     "outcome_unknown": "The batch may still land: send it again with the same Idempotency-Key.",
@@ -62,11 +55,11 @@ def _sections() -> Iterator[str]:
     for route in ROUTES:
         yield from _route(route)
     yield "## Statuses\n"
-    yield "Every refusal is JSON with `error` and `message`. After any but 504, nothing was written."
+    yield "Every refusal is JSON with `error` and `message`. Only a 504 may have written."
     yield "A request that is not valid HTTP can get 400, 408 or 431 on any route.\n"
     yield _table(("status", "meaning"), MEANINGS.items())
     yield "## Error codes\n"
-    codes = sorted((CODES | OTHER_CODES).items(), key=lambda item: item[1][0])
+    codes = sorted(ALL_CODES.items(), key=lambda item: item[1][0])
     rows = [(status, f"`{code}`", _spell(code, text)) for code, (status, text) in codes]
     yield _table(("status", "`error`", "meaning"), rows)
     yield "## Reply headers\n"

@@ -135,5 +135,5 @@ API_ROUTES = (
 PAGE_ROUTES = (
     Route("GET", "/", pages.console, "Open the console", reply="text/html"),
     Route("GET", "/console/{name}", pages.console, "Give a file of the console", statuses=(404,)),
-    Route("GET", LIMIT_HELP_PATH, pages.storage_limit_help, "Explain a 402", public=True),
+    Route("GET", LIMIT_HELP_PATH, pages.storage_limit_help, "Explain a 402"),
 )

@@ -16,6 +16,7 @@ from api.access import is_loopback
 from api.app import create_app
 from api.connection import Connection
 from api.front import Front
+from api.without_pandas import hide_pandas
 from store.deployment import Deployment
 from store.errors import OperatorError
 
@@ -66,9 +67,10 @@ def run_web(
     if public_port == port:
         raise OperatorError("the public port must differ from the main port")
     _allow_many_connections()
+    hide_pandas()
     listeners = [_listen(host, number) for number in (port, public_port) if number is not None]
     on_loopback = is_loopback(listeners[0].getsockname()[0])
-    front = Front(deployment, on_loopback, listeners[1].getsockname()[1] if listeners[1:] else None)
+    front = Front(deployment, on_loopback, *(listener.getsockname()[1] for listener in listeners))
     options: dict[str, object] = {
         "bind": [f"fd://{listener.detach()}" for listener in listeners],
         "workers": processes,

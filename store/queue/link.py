@@ -77,6 +77,8 @@ class Link:
         script_keys = (keys.queue, keys.parcels, keys.closed, keys.usage, keys.store, keys.mirror)
         self._call = ("EVALSHA", _SCRIPT_SHA, len(script_keys), *script_keys)
         self._subscribed = False
+        self._heard = False
+        self._echo: asyncio.Task[None] | None = None
 
     @property
     def alive(self) -> bool:
@@ -154,7 +156,7 @@ class Link:
             return dict.fromkeys(range(len(offers)), Denial("away"))
         self._sequence = sequence = self._sequence + 1
         # A reply can overtake the script's result, since it comes on the other connection.
-        timer = self._loop.call_later(timeout_s, self._give_up, sequence, Denial("timeout"))
+        timer = self._loop.call_later(timeout_s, self._time_out, sequence)
         push = self._pushes[sequence] = _Push(answers, timer)
         parcel_id = f"{self._origin}:{sequence}"
         result = await self.call(
@@ -183,6 +185,22 @@ class Link:
         for sequence, push in list(self._pushes.items()):
             if push.mirror not in (b"", mirror):
                 self._give_up(sequence, Denial("lost"))
+
+    def _time_out(self, sequence: int) -> None:
+        self._give_up(sequence, Denial("timeout"))
+        if self._echo is None or self._echo.done():
+            self._echo = self._loop.create_task(self._check_echo())
+
+    async def _check_echo(self) -> None:
+        """Tell a silent writer from a subscription that died without a word."""
+        self._heard = False
+        self._loop.call_later(CONNECT_TIMEOUT_S, self._abandon_if_deaf)
+        await self.call("PUBLISH", self._keys.replies(self._origin), _encode([]))
+        await asyncio.sleep(CONNECT_TIMEOUT_S)
+
+    def _abandon_if_deaf(self) -> None:
+        if not self._heard:
+            self.abandon()
 
     def _give_up(self, sequence: int, denial: Denial) -> None:
         if sequence in self._pushes and not self._pushes[sequence].decided:
@@ -219,6 +237,7 @@ class Link:
         news = self._keys.news.encode()
         while True:
             _, channel, message = await self._subscription.read_response()
+            self._heard = True
             if channel == news:
                 self._on_news()
             else:

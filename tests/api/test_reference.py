@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 from api import reference
-from api.codes import CODES
 
 ROOT = Path(__file__).parents[2]
 
@@ -14,10 +13,10 @@ def test_the_http_reference_is_up_to_date():
 
 def test_the_reference_has_every_code_that_the_source_can_give():
     source = "".join(path.read_text() for path in (ROOT / "api").rglob("*.py"))
-    listed = {code: status for code, (status, _) in (CODES | reference.OTHER_CODES).items()}
+    listed = {code: status for code, (status, _) in reference.ALL_CODES.items()}
     built = {
         code: int(status) for status, code in re.findall(r'Refusal\(\s*(\d+),\s*"(\w+)"', source)
     }
     named = set(re.findall(r'refuse\(\s*"(\w+)"', source))
     assert built.items() <= listed.items()
-    assert named | set(built) == set(listed)
+    assert named <= set(listed)

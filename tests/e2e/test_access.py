@@ -4,9 +4,11 @@ import itertools
 import json
 import os
 import shutil
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Queue
 
@@ -204,6 +206,27 @@ def test_a_public_flood_leaves_private_writers_their_48_slots(server):
     assert [sent.result().status for sent in private] == [200] * 48
 
 
+def test_unfinished_public_bodies_fill_only_their_own_budget(server):
+    head = (
+        f"POST /v1/tables/clicks/rows?token={token('anywhere')} HTTP/1.1\r\n"
+        "Content-Type: application/json\r\nContent-Length: 1000001\r\n\r\n"
+    )
+    large = ["x" * 900_000]
+    with ExitStack() as stack:
+        for _ in range(40):
+            connection = socket.create_connection(("127.0.0.1", server.webs[0].public_port))
+            stack.enter_context(connection).sendall(head.encode() + b" " * 1_000_000)
+            connection.settimeout(0.005)
+            with suppress(TimeoutError):  # which lets the server read it before the next comes
+                connection.recv(1)
+        eventually(
+            lambda: click(server.public, "anywhere", large).json.get("error") == "overloaded"
+        )
+        assert click(server.public, "anywhere", ["small"]).status == 200
+        assert click(server, "writer", large).status == 200
+    eventually(lambda: click(server.public, "anywhere", large).status == 200)
+
+
 def test_forwarded_addresses_are_believed_only_as_far_as_trusted_proxies_reach(server):
     chains = ["9.9.9.9, 8.8.8.8, 10.1.1.1", "[2001:db8::1]:443", "::ffff:8.8.4.4", "8.8.8.8, junk"]
     for number, chain in enumerate(chains):
@@ -228,7 +251,8 @@ const post = async (url, token, body) => {
   return [reply.status, (await reply.json()).error ?? null, reply.headers.has("Retry-After")];
 };
 const seen = [await post(rows, page, `[{"label": "fetch ${origin}"}]`)];
-navigator.sendBeacon(`${events}&token=${page}`, `{"event": "beacon", "attrs": {"at": "${origin}"}}`);
+const event = JSON.stringify({event: "beacon", attrs: {at: origin}});
+navigator.sendBeacon(`${events}&token=${page}`, event);
 const blob = new Blob([`[{"label": "blob ${origin}"}]`], {type: "application/json"});
 navigator.sendBeacon(`${rows}?token=${page}`, blob);
 seen.push(await post(events, once, '{"event": "limited"}'));
@@ -293,5 +317,5 @@ def test_tokens_are_in_no_log_metric_reply_or_redis_value(server):
         for path in ("/v1/tables/clicks/rows", EVENTS + "site", "/nowhere")
     ]
     server.redis.config_set("rdbcompression", "no")
-    texts += [repr((key, server.redis.dump(key))) for key in server.redis.keys()]
+    texts += [repr((key, server.redis.dump(key))) for key in server.redis.scan_iter()]
     assert "s3cret" not in "".join([*texts, server.logs(), server.get("/metrics").text])

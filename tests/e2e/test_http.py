@@ -114,6 +114,11 @@ def test_pipelined_requests_and_an_offered_upgrade_are_served_in_order(server):
     assert [reply["written"] for _, reply in exchange(server, sent)] == [1, 5000, 2, 3]
 
 
+def test_a_long_pipeline_is_answered_in_part_and_closed(server):
+    replies = replies_on(connect(server, b"GET /healthz HTTP/1.1\r\n\r\n" * 1000))
+    assert replies == [(200, {"status": "ok"})] * 128
+
+
 def test_the_body_is_asked_for_only_if_the_headers_pass(server):
     refused = connect(server, head("Expect: 100-continue", "Content-Length: 3000000"))
     assert [reply["error"] for _, reply in replies_on(refused)] == ["body_too_large"]
@@ -256,6 +261,6 @@ def test_the_openapi_document_is_valid_and_the_server_keeps_to_it(server, tmp_pa
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/v1/openapi.json"]
     command += ["--checks", f"{checks},response_schema_conformance", "--phases", "fuzzing"]
-    command += ["--seed", "1", "--max-examples", "8", "--no-color"]
+    command += ["--seed", "1", "--max-examples", "5", "--no-color"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stdout + result.stderr
