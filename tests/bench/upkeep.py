@@ -37,6 +37,7 @@ def soak(options: Options):
     load = Load(1, 1)
     with Rowgate(load.config()) as server:
         driver, windows = Driver(server, load).warm_up(), []
+        server.sql(QUERY)  # starts the query process
         with sampling(server.segments, WATCH_INTERVAL_S) as sightings:
             for _ in range(WINDOWS):
                 with sampling(lambda: timed_ms(server.sql, QUERY), 2) as queries_ms:
