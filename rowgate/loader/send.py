@@ -50,7 +50,7 @@ class Load:
             # Nothing can double there, and a replay would hide what others wrote in between.
             self._id = uuid4().hex
         pending, following = next(chunks, None), next(chunks, None)
-        if pending and self._id is None:
+        if pending and not self._id:
             self._id = sha256(pending[:1].body()).hexdigest()
         rows_max: int | None = None
         rows_first_sent: int | None = None  # case 2
