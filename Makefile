@@ -28,6 +28,7 @@ simulate: .venv/installed-dev
 # Writes the generated parts of the reference pages again.
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.docs.configuration
+	$(BIN)/python -m api.reference >docs/http.md
 
 # Pins the versions that are in .venv now.
 constraints: .venv/installed-dev .venv/installed-bench

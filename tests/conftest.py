@@ -1,5 +1,6 @@
 """Fixtures that start real processes, always stop them, and show their logs when a test fails."""
 
+import signal
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -9,6 +10,11 @@ from tests.harness import STARTER_CONFIG, RedisServer, Server
 LOG_CHARACTERS_SHOWN = 6000
 
 _servers = []
+
+
+def pytest_configure():
+    # A run that is told to end must still stop its servers, as it does after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @contextmanager
