@@ -1,6 +1,6 @@
 """What the writer remembers so that nothing is applied twice: idempotency keys and queue positions.
 
-It changes only through receipts, which are logged. A checkpoint stands in for the frames before it.
+It changes only by what is logged. A checkpoint stands in for the frames before it.
 """
 
 from collections import OrderedDict, deque
@@ -9,9 +9,11 @@ from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from store import envelope
+from store.change import Change
 from store.disk import Disk
 from store.errors import Damaged
 from store.parcel import Outcome, Reply
+from store.schema import owner_path
 
 KEY_LIFE_US = 24 * 3600 * 1_000_000
 KEYS_MAX = 100_000  # for each credential
@@ -25,6 +27,7 @@ _KIND = b"RGCHECKP"
 class UsedKey(Struct, frozen=True, array_like=True, gc=False):
     credential: str
     digest: bytes
+    path: str
     time_us: int
     fingerprint: int
     outcome: Outcome
@@ -78,6 +81,13 @@ class Ledger:
         if len(self._sequences) > ORIGINS_MAX:
             self._sequences.popitem(last=False)
         self._remember(receipt.keys)
+
+    def forget_dropped(self, changes: list[Change]) -> None:
+        """Forget the keys of dropped tables, or loading one again would store nothing."""
+        if dropped := {owner_path(change.path) for change in changes if change.dropped}:
+            for keys in self._keys.values():
+                for digest in [digest for digest, key in keys.items() if key.path in dropped]:
+                    del keys[digest]
 
     def checkpoint(self, now_us: int) -> Checkpoint:
         for keys in self._keys.values():

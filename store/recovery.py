@@ -28,6 +28,7 @@ def replay(local: Disk, storage: Disk, manifest: Manifest) -> tuple[State, int]:
     for position, frame in frames_after_checkpoint(local, manifest):
         for receipt in frame.receipts:
             state.ledger.note(receipt)
+        state.ledger.forget_dropped(frame.changes)
         if position > manifest.log_position and frame.changes:
             state.coming_epoch = frame.epoch
             for change in frame.changes:

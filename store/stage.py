@@ -58,7 +58,9 @@ def stage(
     if fresh and refusal is None:
         changes, outcomes = _apply(state, parcel, fresh, now_us)
     keys = {
-        scope: UsedKey(*scope, now_us, parcel.requests[index].fingerprint, outcomes[index])
+        scope: UsedKey(
+            *scope, parcel.path, now_us, parcel.requests[index].fingerprint, outcomes[index]
+        )
         for scope, index in claims.items()
     }
     replies = [

@@ -101,6 +101,7 @@ class Writer:
             now_us = self.clock.now_us()
             for change in changes:
                 self.state.apply(change, now_us)
+            self.state.ledger.forget_dropped(changes)
             self._log(changes, [], now_us)
 
     def reload(self, config: Catalog, *, yes: bool) -> None:

@@ -1,7 +1,9 @@
 """Hand the writer's jobs to RQ, and find out which of them still live."""
 
+from contextlib import suppress
+
 import msgspec
-from redis import Redis
+from redis import OutOfMemoryError, Redis
 
 from store.jobs import Job, Merge
 from store.queue.keys import Keys
@@ -18,6 +20,10 @@ class Dispatch:
         self._queue = job_queue(client, keys)
 
     def enqueue(self, job: Job) -> None:
+        with suppress(OutOfMemoryError):  # the job counts as lost, and the queue is still drained
+            self._enqueue(job)
+
+    def _enqueue(self, job: Job) -> None:
         first = job.tasks[0]
         self._queue.enqueue_call(
             "rowgate.upkeep",

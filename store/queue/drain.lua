@@ -1,3 +1,4 @@
+#!lua flags=allow-oom
 -- The writer's turn at the queue: remove what it has logged, answer it, and look at what is next.
 -- Parcels are removed by name, never by position, since Redis may have lost some meanwhile.
 --

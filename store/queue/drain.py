@@ -1,6 +1,7 @@
 """The writer's side of Redis: reading the queue, answering, and mirroring what is on disk.
 
-Every method may raise RedisError. The caller then closes this object and makes another.
+Every method may raise RedisError. The caller then closes this object and makes another. The scripts
+run even when Redis is at its memory limit, since only the writer can empty the queue.
 """
 
 import secrets
@@ -23,7 +24,7 @@ from store.status import HEARTBEAT_EXPIRY_S, WriterStatus
 GROUP_BYTES = 16 << 20  # read at one turn, unless the first parcel alone is larger
 
 # A restored or adopted copy of a store may take its namespace, but not from a working writer.
-_CLAIM = """
+_CLAIM = """#!lua flags=allow-oom
 local owner = redis.call('GET', KEYS[1])
 local same_store = owner and string.match(owner, '^%w+') == string.match(ARGV[1], '^%w+')
 if owner and owner ~= ARGV[1] and not (same_store and redis.call('EXISTS', KEYS[2]) == 0) then
@@ -33,9 +34,13 @@ redis.call('SET', KEYS[1], ARGV[1])
 redis.call('SET', KEYS[3], ARGV[2], 'NX')
 return 'ours'
 """
-_BEAT = """
+_BEAT = """#!lua flags=allow-oom
 redis.set_repl(redis.REPL_NONE)
 redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+"""
+_MIRROR = """#!lua flags=allow-oom
+redis.call('MSET', unpack(ARGV, 2))
+redis.call('PUBLISH', ARGV[1], '')
 """
 
 
@@ -112,13 +117,12 @@ class Drain:
         """Tell the front-ends whichever of the two they have not been told on this connection."""
         if (catalog.version, epoch) == self._mirrored:
             return
-        with self.client.pipeline() as step:
-            if catalog.version != self._mirrored[0]:
-                step.set(self.keys.catalog, msgspec.json.encode(catalog))
-                step.set(self.keys.catalog_version, catalog.version)
-            step.set(self.keys.epoch, epoch)
-            step.publish(self.keys.news, "")
-            step.execute()
+        keys = self.keys
+        values: list[str | bytes | int] = [keys.epoch, epoch]
+        if catalog.version != self._mirrored[0]:
+            values += keys.catalog, msgspec.json.encode(catalog)
+            values += keys.catalog_version, catalog.version
+        self.client.eval(_MIRROR, 0, keys.news, *values)
         self._mirrored = (catalog.version, epoch)
 
     def beat(self, status: WriterStatus) -> None:

@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from store.catalog import TableConfig
@@ -46,6 +47,20 @@ def test_a_key_belongs_to_one_table_and_credential(rig):
     assert rig.send(KEYED, [ROW], key="k").verdict == "applied"
     assert rig.send(PLAIN, [ROW], key="k", credential="other").verdict == "applied"
     assert rig.send(PLAIN, [ROW, ROW], key="k").verdict == "mismatched"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_dropped_table_takes_its_keys_with_it(rig, restart):
+    rig.send(PLAIN, [ROW], key="k")
+    rig.send(KEYED, [ROW], key="k")
+    rig.reload(replace(CONFIG, tables={"keyed": CONFIG.tables["keyed"]}))
+    rig.upkeep.erase(rig.writer.drop("plain"))
+    rig.settle(2)
+    rig.reload(CONFIG)
+    if restart:
+        rig.open()
+    assert rig.send(PLAIN, [ROW], key="k").verdict == "applied"
+    assert rig.send(KEYED, [ROW], key="k").verdict == "replayed"
 
 
 def test_a_parcel_delivered_again_long_after_is_not_applied(rig):
