@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 import traceback
-import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -43,8 +42,6 @@ def main() -> None:
     Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
     sys.meta_path.insert(0, _WithoutPandas())
     sys.setrecursionlimit(_RECURSION_MAX)
-    # The way that it advises has Python rewrite the statement, after it was inspected.
-    warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
     with suppress(EOFError, ConnectionError):
         _serve(Connection(0), msgspec.json.decode(sys.argv[1], type=QueryLimits))
     os._exit(0)
@@ -103,23 +100,25 @@ def _confine(data_bytes_max: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_DATA, (data_bytes_max, data_bytes_max))
+        with suppress(ValueError):  # the operator's own limit is lower still
+            resource.setrlimit(resource.RLIMIT_DATA, (data_bytes_max, data_bytes_max))
 
 
 def _refusal(error: Exception, root: str, limits: QueryLimits) -> Refusal:
+    text = str(error)
     if isinstance(error, Refusal):
         return error
     if isinstance(error, Damaged):
         return damaged(error, root)
-    if isinstance(error, TimeoutError | duckdb.InterruptException):
+    if isinstance(error, TimeoutError) or text.upper().startswith("INTERRUPT ERROR"):
         return refuse("query_timeout", limit=limits.timeout_s)
-    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or "bad_alloc" in str(error):
+    if isinstance(error, MemoryError) or text.startswith("Out of Memory") or "bad_alloc" in text:
         return refuse("query_out_of_memory", limit=limits.memory_bytes // MIB)
     if isinstance(error, RecursionError):
         return refuse("invalid_sql", problem="The statement or its result is nested too deeply.")
     if isinstance(error, duckdb.Error | pa.ArrowException):
         store = f"{os.path.realpath(root)}/" if root else ""
-        return refuse("invalid_sql", problem=str(error).replace(store, ""))
+        return refuse("invalid_sql", problem=text.replace(store, ""))
     with suppress(OSError):
         traceback.print_exception(error)
     return refuse("query_unavailable", problem=f"failed with {type(error).__name__}")

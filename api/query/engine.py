@@ -67,7 +67,6 @@ def run_job(connection: duckdb.DuckDBPyConnection, job: Job, limits: QueryLimits
         try:
             for relation in job.relations:
                 create_view(connection, relation)
-            connection.execute(job.sql, msgspec.json.decode(job.params_json))
             return _body(connection, job, limits.result_bytes)
         finally:
             prove_files(job, deadline)  # one that changed meanwhile voids the result or the error
@@ -77,12 +76,13 @@ def run_job(connection: duckdb.DuckDBPyConnection, job: Job, limits: QueryLimits
 
 
 def _body(connection: duckdb.DuckDBPyConnection, job: Job, bytes_max: int) -> bytes:
-    names = _distinct([column[0] for column in connection.description])
-    types = [str(column[1]) for column in connection.description]
-    reader: pa.RecordBatchReader = connection.to_arrow_reader(_BATCH_ROWS)
+    # Unlike `execute`, this streams, so a result that is too large is never computed whole.
+    result = connection.sql(job.sql, params=msgspec.json.decode(job.params_json))
+    names, types = _distinct(result.columns), [str(kind) for kind in result.types]
+    reader = result.to_arrow_reader(_BATCH_ROWS)
     fields = [field.with_name(name) for field, name in zip(reader.schema, names, strict=True)]
     schema = pa.schema(fields, {"rowgate.epoch": str(job.epoch)})
-    batches = (pa.record_batch(batch.columns, schema=schema) for batch in reader)
+    batches = _batches(reader, schema)
     if job.media_type == ARROW:
         return _arrow_stream(schema, batches, bytes_max)
     fallback = partial(_duckdb_json, connection)
@@ -91,6 +91,14 @@ def _body(connection: duckdb.DuckDBPyConnection, job: Job, bytes_max: int) -> by
     columns = [{"name": name, "type": kind} for name, kind in zip(names, types, strict=True)]
     head = b'"columns":%b,' % msgspec.json.encode(columns)
     return json_reply(head, batches, job.epoch, bytes_max, fallback)
+
+
+def _batches(reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    try:
+        for batch in reader:
+            yield pa.record_batch(batch.columns, schema=schema)
+    except OSError as error:  # all that Arrow's stream keeps of DuckDB's error is its text
+        raise duckdb.Error(str(error)) from None
 
 
 def _distinct(names: list[str]) -> list[str]:

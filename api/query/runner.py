@@ -15,7 +15,7 @@ from api.query.messages import Failure, Job, Names, Result, Statement
 from api.refusal import Refusal
 from store.catalog import QueryLimits
 
-_NICENESS = 10
+_NICENESS = 5  # a third of the CPU share of a process that takes writes: behind, but never starved
 _START_TIMEOUT_S = 60
 _KILL_GRACE_S = 1  # a process that stops by itself at the deadline stays warm
 _INHERITED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
@@ -69,10 +69,10 @@ class Runner:
     def kill(self) -> None:
         """End the process at once. Unlike the other methods, this is for any thread."""
         self._process.kill()
+        self._process.wait()
 
     def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self.kill()
         self._pipe.close()
 
     def _ask(self, question: Statement | Job, deadline: float) -> tuple[Names | Result, bytes]:

@@ -6,6 +6,7 @@ path may also overwrite it, with a COPY inside a WITH that is still typed as a S
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import duckdb
@@ -117,7 +118,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _with_pivot_values(sql: str) -> str:
-    """Add `IN (NULL)` to each column of a PIVOT that has no IN, and change nothing else.
+    """Turn each column of a PIVOT that has no IN into `(column) IN (NULL)`, and nothing else.
 
     DuckDB gives no tree for a PIVOT that finds its own values. This text has one, with all the
     tables and functions of the original. If a column is missed, there is no tree, and no query.
@@ -128,14 +129,16 @@ def _with_pivot_values(sql: str) -> str:
         for start, kind in duckdb.tokenize(sql)
         if kind != duckdb.token_type.comment and (match := _WORD.match(text, start))
     ]
-    states = [""]  # for each open bracket: before, in or after a column of a PIVOT, or outside one
-    cuts = [0]
+    states = [""]  # for each open bracket: which part of a PIVOT this is, if any
+    column_starts: dict[int, int] = {}  # by depth of brackets
+    additions: dict[int, bytes] = {}  # by offset
     for start, word in [*words, (len(text), b";")]:
         ends_columns = word in _AFTER_PIVOT_COLUMNS
         if states[-1] in ("column", "listed") and (ends_columns or word == b","):
             if states[-1] == "column":
-                cuts.append(start)
+                additions |= {column_starts[len(states)]: b" (", start: b") IN (NULL) "}
             states[-1] = "" if ends_columns else "column"
+            column_starts[len(states)] = start + len(word)
         if word in (b"(", b"[", b"{"):
             states.append("")
         elif word in (b")", b"]", b"}") and len(states) > 1:
@@ -147,11 +150,11 @@ def _with_pivot_values(sql: str) -> str:
         elif word in (b"on", b"using") and states[-1] == "join":
             states[-1] = "source"
         elif word == b"on" and states[-1] == "source":
-            states[-1] = "column"
+            states[-1], column_starts[len(states)] = "column", start + len(word)
         elif word == b"in" and states[-1] == "column":
             states[-1] = "listed"
-    pieces = [text[start:end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]
-    return b" IN (NULL) ".join(pieces).decode()
+    cuts = pairwise([0, *sorted(additions), len(text)])
+    return b"".join(additions.get(start, b"") + text[start:end] for start, end in cuts).decode()
 
 
 def _unavailable(view: str) -> Refusal:
