@@ -56,9 +56,9 @@ class Front:
             await asyncio.wait_for(self._knows_config.wait(), FIRST_CONTACT_S)
 
     async def process_shutdown(self, scope: object, event: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
+        # redis-py uses wait_for, which on Python 3.11 can swallow a cancellation.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.1)
         await self.follower.close()
         await self.queries.close()
         self.threads.shutdown(cancel_futures=True)

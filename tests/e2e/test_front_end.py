@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually
+from tests.harness.process_table import children, survivors
 
 CONFIG = """
 open_to_localhost = true
@@ -96,6 +97,16 @@ def test_without_redis_writes_get_503_or_504_and_reads_go_on(server, stalled):
     server.wait_ready()
     server.redis.script_flush()
     assert server.write("notes", [{"label": "back"}]).status == 200
+
+
+def test_processes_leave_when_their_gunicorn_is_killed(server):
+    web = server.webs[1]
+    orphans = children(web.pid)
+    os.kill(web.pid, signal.SIGKILL)
+    web.wait()
+    eventually(lambda: not survivors(orphans))
+    assert orphans
+    web.start()
 
 
 def test_sigterm_finishes_the_requests_in_flight(server, stalled):

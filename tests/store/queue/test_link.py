@@ -75,3 +75,22 @@ def test_a_redis_that_may_lose_writes_is_not_trusted(redis_server, command):
     assert asyncio.run(is_durable())
     redis_server.client.execute_command(*command.split())
     assert not asyncio.run(is_durable())
+
+
+@pytest.mark.parametrize("hears", [True, False])
+def test_a_timeout_ends_the_link_only_if_it_hears_nothing(redis_server, monkeypatch, hears):
+    async def survives():
+        async with open_link(redis_server.url) as link:
+            monkeypatch.setattr("store.queue.link.CONNECT_TIMEOUT_S", 0.5)
+            answer = asyncio.Future()
+            terms = Terms("store", "tables/t", False, 16, None, KEYS.wake, "limits:")
+            await link.push(
+                terms, [Offer("c", 1, 1, None, None, "", False)], b"", [answer], False, 0.3
+            )
+            if not hears:
+                redis_server.client.execute_command("ACL SETUSER default -publish")
+            assert await answer == Denial("timeout")
+            await asyncio.sleep(0.6)
+            return link.alive
+
+    assert asyncio.run(survives()) == hears
