@@ -42,6 +42,13 @@ class UpkeepJob(rq.job.Job):
             propose(self.connection, keys, run_job(disk, job, Clock().now_us()))
 
 
+class UpkeepWorker(rq.Worker):
+    """Takes no commands through Redis. RQ's listener for them can hang the worker as it stops."""
+
+    def subscribe(self) -> None:
+        pass
+
+
 def run_worker(deployment: Deployment) -> None:
     os.nice(NICENESS)
     pa.array([0]).to_numpy()  # what pyarrow loads at first use is loaded once, not in every fork
@@ -51,7 +58,7 @@ def run_worker(deployment: Deployment) -> None:
         signal.signal(signal.SIGINT, lambda *_: sys.exit())
         try:
             with connect(deployment.redis_url, timeout_s=WORKER_TTL_S) as client:
-                worker = rq.Worker(
+                worker = UpkeepWorker(
                     [job_queue(client, Keys(deployment.prefix))],
                     connection=client,
                     serializer=JSONSerializer,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from typing import Any
 
@@ -72,6 +72,8 @@ def explain_unparsed(line: bytes) -> str:
     """Say what keeps a line from being an Event."""
     if line.startswith(BOM_UTF8):
         return "the line starts with a byte order mark; remove it when joining files"
+    if line.startswith((BOM_UTF16_LE, BOM_UTF16_BE, b"\0", b"{\0")):
+        return "the line is UTF-16, or starts with a zero byte; encode events as UTF-8"
     try:
         line.decode()
         if not line.lstrip().startswith(b"{"):
@@ -85,6 +87,8 @@ def explain_unparsed(line: bytes) -> str:
     except msgspec.DecodeError as error:
         if any(escape[1] for escape in _ESCAPE.finditer(line)):
             return "a string holds half of a surrogate pair; cut text only between characters"
+        if b"}\r{" in line:
+            return "events are parted by a lone carriage return; end lines with LF or CRLF"
         return f"malformed JSON ({str(error).removeprefix('JSON is malformed: ')}); {_ONE_PER_LINE}"
 
 

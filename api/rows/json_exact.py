@@ -201,6 +201,8 @@ class ExactReader:
         self._problems.add(self.row_count, column, message, self._line)
 
     def _unexpected(self, at: int, end: int, wanted: str) -> _Malformed:
+        if self._line and self._data[at - 1 : at] == b"\r" and at < end:
+            return _Malformed(f"a lone carriage return at byte {at - 1}; end lines with LF or CRLF")
         found = self._data[at : min(at + 20, end)].decode(errors="backslashreplace")
         found = f"`{found}`" if found else "the end of the " + ("line" if self._line else "body")
         return _Malformed(f"malformed JSON at byte {at}: expected {wanted}, got {found}")

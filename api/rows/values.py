@@ -135,7 +135,7 @@ def _read_timestamp(in_key: bool, token: bytes) -> int:
     text = read_text(token)
     parts = _TIMESTAMP(text)
     if parts is None:
-        raise Unfit("write it with an offset, as in 2027-01-04T09:30:00Z")
+        raise Unfit("write it as in 2027-01-04T09:30:00+01:00, with an offset of that form or Z")
     if in_key and parts[1] and parts[1].strip("0"):
         raise Unfit(TOO_FINE)
     try:
