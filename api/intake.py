@@ -78,7 +78,7 @@ class Intake:
             catalog.settings.public_slots,
             storage_limit_bytes(catalog, target),
             keys.wake,
-            f"{keys.prefix}:limits:",
+            keys.limits,
         )
         try:
             if in_thread:

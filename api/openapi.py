@@ -123,6 +123,7 @@ def _operations(
             if route.path == ROWS_PATH:
                 if route.method != "POST" and not schema.key:
                     continue
+                operation["x-rowgate-key"] = list(schema.key)
                 operation["requestBody"] = _rows_body(name, schema, route.method, schemas)
             yield route.path.format(name=name), operation
     elif route.path.startswith("/v1/spaces/"):

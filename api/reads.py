@@ -1,7 +1,6 @@
 """Listings, previews and SQL. They need the stored files and the last known config, not Redis."""
 
 import asyncio
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -15,32 +14,19 @@ from api.front import Front
 from api.parameters import parameters, whole_number
 from api.query.request import BODY_BYTES_MAX
 from api.replies import send_json
-from store.bucket import open_storage
+from api.snapshot import stored_files
 from store.catalog import Catalog
-from store.manifest import Manifest, Table, read_manifest
+from store.manifest import Table
 from store.schema import table_path, view_path
 
 PREVIEW_ROWS = 20
 PREVIEW_ROWS_MAX = 10_000
 
 
-class _Stored:
-    """The files of one store, and the newest manifest that this process has read."""
-
-    def __init__(self, data_dir: Path, storage: str | None) -> None:
-        self.disk = open_storage(data_dir, storage)
-        self.manifest: Manifest | None = None
-
-
-@lru_cache(maxsize=1)
-def _open(data_dir: Path, storage: str | None, store_id: str) -> _Stored:
-    return _Stored(data_dir, storage)
-
-
 class _Snapshot:
     def __init__(self, data_dir: Path, catalog: Catalog, rates: dict[str, float]) -> None:
-        stored = _open(data_dir, catalog.settings.storage, catalog.store_id)
-        self.manifest = stored.manifest = read_manifest(stored.disk, stored.manifest)
+        stored = stored_files(data_dir, catalog)
+        self.manifest = stored.manifest()
         self._locate = stored.disk.location
         self._catalog = catalog
         self._rates = rates

@@ -16,9 +16,9 @@ from api.access import is_loopback
 from api.app import create_app
 from api.connection import Connection
 from api.front import Front
-from api.without_pandas import hide_pandas
 from store.deployment import Deployment
 from store.errors import OperatorError
+from store.process import tune_process
 
 BACKLOG = 4096
 GRACE_S = 35  # for the requests in flight at SIGTERM; a little over the default write_timeout
@@ -67,7 +67,7 @@ def run_web(
     if public_port == port:
         raise OperatorError("the public port must differ from the main port")
     _allow_many_connections()
-    hide_pandas()
+    tune_process()
     listeners = [_listen(host, number) for number in (port, public_port) if number is not None]
     on_loopback = is_loopback(listeners[0].getsockname()[0])
     front = Front(deployment, on_loopback, *(listener.getsockname()[1] for listener in listeners))

@@ -136,7 +136,7 @@ def worker(data_dir: Path, redis_url: str | None, prefix: str) -> None:
 @flags.config
 def check(config: Path) -> None:
     """Validate the config file."""
-    from store.config import load_config
+    from store.config.load import load_config
 
     catalog = load_config(config)
     click.echo(

@@ -3,8 +3,8 @@
 import re
 import secrets
 
-from store.config import hash_token
-from store.config_options import NAME_CHARACTERS_MAX
+from store.config.load import hash_token
+from store.config.options import NAME_CHARACTERS_MAX
 from store.errors import OperatorError
 
 _PRIVATE_LINES = 'operations = ["write", "read"]  # also: "delete", "replace", "monitor"'

@@ -14,7 +14,7 @@ from rowgate import private_redis
 from rowgate.greeting import greeting
 from rowgate.listeners import Listeners
 from rowgate.supervisor import Child, Supervisor
-from store.config import load_config
+from store.config.load import load_config
 from store.deployment import Deployment
 from store.errors import OperatorError
 

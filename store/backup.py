@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from store.clock import Clock
-from store.commit import Cut, next_manifest
 from store.disk import LocalDisk
 from store.errors import OperatorError
-from store.identity import Identity, begin_log
-from store.recovery import replay
 from store.segment import segment_bytes
 from store.verify import held_store
+from store.write.commit import Cut, next_manifest
+from store.write.identity import Identity, begin_log
+from store.write.recovery import replay
 
 
 def backup(data_dir: Path, target: Path) -> str:

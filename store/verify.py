@@ -10,13 +10,13 @@ from store import delta
 from store.bucket import open_storage
 from store.disk import Disk, LocalDisk
 from store.errors import Damaged, OperatorError
-from store.identity import read_identity
-from store.ledger import read_checkpoint
-from store.log import log_files
 from store.manifest import Manifest, read_manifest
-from store.recovery import frames_after_checkpoint
 from store.segment import segment_bytes
-from store.tidy import BACKUP_LOCK
+from store.upkeep.tidy import BACKUP_LOCK
+from store.write.identity import read_identity
+from store.write.ledger import read_checkpoint
+from store.write.log import log_files
+from store.write.recovery import frames_after_checkpoint
 
 
 class Report(Struct):

@@ -7,11 +7,11 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from api.events import EventsBody, decode_events
-from store.head import Head
+from store.events.sparse import spread
+from store.events.stage import stage_events
 from store.parcel import pack_rows, unpack_rows
 from store.schema import ERRORS_SCHEMA, ERRORS_VIEW, LINE_BYTES, ROW_ID, view_path
-from store.sparse import spread
-from store.stage_events import stage_events
+from store.write.head import Head
 
 SEED = 7
 RECEIVED_US = 1_800_000_000_000_000

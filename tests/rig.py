@@ -10,13 +10,13 @@ import pyarrow as pa
 from api.events import EventsBody, decode_events
 from api.rows import RowsBody, decode_rows
 from store.catalog import Catalog, SpaceConfig, TableConfig
-from store.jobs import Job, Proposal, run_job
 from store.manifest import read_manifest
 from store.parcel import Delivery, Parcel, Request, pack_rows
 from store.schema import Column, Schema, arrow_schema
 from store.segment import read_segment
-from store.upkeep import Upkeep
-from store.writer import Writer
+from store.upkeep.jobs import Job, Proposal, run_job
+from store.upkeep.open_jobs import Upkeep
+from store.write.writer import Writer
 
 COLUMNS = (Column("k", "int64", required=True), Column("v", "int64", required=True))
 KEYED, PLAIN, SPACE = "tables/keyed", "tables/plain", "spaces/app"

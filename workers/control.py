@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from store.config import load_config
+from store.config.load import load_config
 from store.errors import OperatorError
 from store.queue.commands import Answer, Command, Drop, Reload
 from store.queue.drain import Drain
-from store.upkeep import Upkeep
-from store.writer import Writer
+from store.upkeep.open_jobs import Upkeep
+from store.write.writer import Writer
 
 logger = logging.getLogger("rowgate")
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 import msgspec
 from redis import OutOfMemoryError, Redis
 
-from store.jobs import Job, Merge
 from store.queue.keys import Keys
 from store.queue.proposals import with_lease
+from store.upkeep.jobs import Job, Merge
 from workers.worker import job_queue
 
 JOB_TIMEOUT_S = 1800

@@ -3,8 +3,8 @@
 from collections import Counter, deque
 
 from store.status import WriterStatus
-from store.upkeep import Upkeep
-from store.writer import Writer
+from store.upkeep.open_jobs import Upkeep
+from store.write.writer import Writer
 
 INTERVAL_S = 1
 RATE_WINDOW_S = 10

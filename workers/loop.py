@@ -8,8 +8,8 @@ from store.parcel import Delivery, Reply
 from store.queue.drain import Drain
 from store.queue.proposals import take_proposals
 from store.schema import space_path
-from store.upkeep import Upkeep
-from store.writer import Writer
+from store.upkeep.open_jobs import Upkeep
+from store.write.writer import Writer
 from workers import heartbeat
 from workers.control import Control
 from workers.dispatch import Dispatch

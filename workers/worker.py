@@ -7,7 +7,6 @@ import sys
 import time
 
 import msgspec
-import pyarrow as pa
 import rq
 from redis import Redis
 from rq.serializers import JSONSerializer
@@ -15,10 +14,11 @@ from rq.serializers import JSONSerializer
 from store.bucket import open_storage
 from store.clock import Clock
 from store.deployment import Deployment
-from store.jobs import Job, run_job
+from store.process import tune_process
 from store.queue.connection import RedisError, connect
 from store.queue.keys import Keys
 from store.queue.proposals import leased, propose
+from store.upkeep.jobs import Job, run_job
 
 NICENESS = 5  # on a busy machine, upkeep gives way to writes
 WORKER_TTL_S = 45  # a killed worker leaves `rq info` about a minute after this
@@ -51,7 +51,7 @@ class UpkeepWorker(rq.Worker):
 
 def run_worker(deployment: Deployment) -> None:
     os.nice(NICENESS)
-    pa.array([0]).to_numpy()  # what pyarrow loads at first use is loaded once, not in every fork
+    tune_process()
     UpkeepJob.deployment = deployment
     while True:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())

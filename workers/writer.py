@@ -19,14 +19,15 @@ import pyarrow as pa
 
 from store.bucket import open_storage
 from store.clock import Clock
-from store.config import load_config
+from store.config.load import load_config
 from store.deployment import Deployment
 from store.disk import LocalDisk
 from store.errors import OperatorError
+from store.process import tune_process
 from store.queue.connection import RedisError
 from store.queue.drain import Drain
-from store.upkeep import Upkeep
-from store.writer import Poisoned, Writer
+from store.upkeep.open_jobs import Upkeep
+from store.write.writer import Poisoned, Writer
 from workers.loop import Loop
 
 WRITER_LOCK = "writer.lock"
@@ -54,7 +55,7 @@ def run_writer(deployment: Deployment, config_path: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     sys.setswitchinterval(0.001)  # a background thread must not hold up replies for long
-    pa.array([0]).to_numpy()  # what pyarrow loads at first use is loaded before the first request
+    tune_process()
     load_config(config_path)  # a standby should not wait until it is needed to report a mistake
     local = LocalDisk(deployment.data_dir)
     try:

@@ -21,7 +21,7 @@ from api.events.times import read_times
 from api.events.tracking import tracked_fields
 from api.events.values import ABSENT, HUGE, NULL, Values, number_names, sort_values, wrap_names
 from api.refusal import Refusal
-from store.event_rows import (
+from store.events.rows import (
     DELETE,
     GARBAGE,
     LAYOUT,

@@ -21,7 +21,7 @@ from api.events.values import (
     sort_values,
     wrap_names,
 )
-from store.event_rows import (
+from store.events.rows import (
     PROPERTY,
     REFERENCE,
     SENT_FIELDS,

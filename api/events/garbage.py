@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from api.events.event import NAME_LENGTH_MAX, UNREADABLE, Event, Scalar, skip_value
-from store.event_rows import Mask
+from store.events.rows import Mask
 
 BAD_TIME = (
     '"time" must be Unix seconds (not milliseconds) or ISO 8601 such as "2027-01-04T09:30:00Z", '

@@ -7,7 +7,7 @@ its parsed event accounts for exactly when the parser dropped a key.
 import numpy as np
 
 from api.events.garbage import Reasons, explain_repeat
-from store.event_rows import Indices
+from store.events.rows import Indices
 
 
 def check_repeats(

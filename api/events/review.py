@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from store.event_rows import DELETE, TRACKED, owners, unwrap_lists
+from store.events.rows import DELETE, TRACKED, owners, unwrap_lists
 
 
 def only_deletions(rows: pa.Table) -> bool:

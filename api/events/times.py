@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from api.events.values import Values
-from store.event_rows import FLOAT, INT, STRING, Mask
+from store.events.rows import FLOAT, INT, STRING, Mask
 from store.schema import TIMESTAMP
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import Struct, UnsetType
 from numpy.typing import NDArray
 
-from store.event_rows import BOOL, FLOAT, INT, LONG, NAMES, STRING, Indices, wrap
+from store.events.rows import BOOL, FLOAT, INT, LONG, NAMES, STRING, Indices, wrap
 
 # Kinds that never leave the front-end. HUGE is an integer beyond 64 bits.
 HUGE, NULL, ABSENT, OBJECT = range(FLOAT + 1, FLOAT + 5)

@@ -23,24 +23,17 @@ from api.query.statement import Inspector
 from api.refusal import Refusal
 from store.catalog import MIB, QueryLimits
 from store.errors import Damaged
+from store.process import tune_process
 
 _SLACK_BYTES = 64 * MIB  # stacks, and allocators that reserve memory in large steps
 _RECURSION_MAX = 10_000  # room for the tree of the deepest expression that DuckDB takes
 _QUESTIONS = msgspec.msgpack.Decoder(Statement | Job)
 
 
-class _WithoutPandas:
-    """DuckDB and pyarrow load pandas if it is installed, which triples the time to start."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the front-end says when to stop
     Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-    sys.meta_path.insert(0, _WithoutPandas())
+    tune_process()
     sys.setrecursionlimit(_RECURSION_MAX)
     with suppress(EOFError, ConnectionError):
         _serve(Connection(0), msgspec.json.decode(sys.argv[1], type=QueryLimits))

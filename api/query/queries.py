@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from threading import Lock
 
 import msgspec
 
@@ -22,11 +21,11 @@ from api.query.runner import Runner
 from api.query.scope import check_access, resolve, stored_table
 from api.query.turns import Turns
 from api.refusal import Refusal
-from store.bucket import open_storage
+from api.snapshot import stored_files
 from store.catalog import Catalog, Credential, QueryLimits
 from store.disk import Disk
 from store.errors import Damaged, OperatorError
-from store.manifest import Manifest, read_manifest
+from store.manifest import Manifest
 from store.schema import table_path
 
 IDLE_MAX_S = 300.0
@@ -45,8 +44,6 @@ class Queries:
         self._idle: dict[Runner, asyncio.TimerHandle] = {}
         self._busy: set[Runner] = set()
         self._mirror = Mirror()
-        self._lock = Lock()
-        self._stores: dict[tuple[Path, str | None, str], tuple[Disk, Manifest | None]] = {}
 
     async def run(
         self,
@@ -115,18 +112,11 @@ class Queries:
     @contextmanager
     def _snapshot(self, data_dir: Path, catalog: Catalog) -> Iterator[tuple[Disk, Manifest]]:
         """Give the current manifest, and turn trouble with the store into a 503."""
-        key = (data_dir, catalog.settings.storage, catalog.store_id)
         root = ""
         try:
-            with self._lock:
-                disk, known = self._stores.get(key) or (open_storage(*key[:2]), None)
-            root = disk.location("")
-            manifest = read_manifest(disk, known)
-            self._stores = {key: (disk, manifest)}
-            if catalog.store_id not in ("", manifest.store_id):
-                remedy = "point every process at the writer's data directory"
-                raise Damaged("the manifest", "belongs to another store", remedy)
-            yield disk, manifest
+            stored = stored_files(data_dir, catalog)
+            root = stored.disk.location("")
+            yield stored.disk, stored.manifest()
         except Refusal as refusal:
             if refusal.status == 503:
                 log.error("read failed", extra={"error": refusal.message})

@@ -29,11 +29,6 @@ _BETWEEN_ELEMENTS = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
 
 Piece = bytes | memoryview
 
-# glibc returns large blocks to the kernel when they are freed, and faulting them in again for each
-# body costs almost as much as reading it. Once it has freed one larger block, it keeps those below
-# that size for reuse: see M_MMAP_THRESHOLD in mallopt(3). This block is never touched.
-np.empty(16 << 20, np.uint8)
-
 
 class _Template(Struct, frozen=True):
     values: dict[int, bool]  # each value's field number, and whether it is quoted

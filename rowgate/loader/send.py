@@ -80,12 +80,14 @@ class Load:
         if self.target.is_space:
             return False
         try:
-            table = self._transport.call("GET", table_path(self.target.name)).json()
+            # Unlike the table's description, this is shown to a token that may only write.
+            paths = self._transport.call("GET", "/v1/openapi.json").json()["paths"]
         except Refused as refused:
             if refused.status == 401:
                 raise
-            return False  # A token may write what it may not read. The write will tell.
-        return bool(table["kind"] == "upsert")
+            return False  # the public listener, which has no upsert tables
+        write = paths.get(f"{table_path(self.target.name)}/rows", {}).get("post", {})
+        return bool(write.get("x-rowgate-key"))
 
     def _send(self, batch: Chunk, last: bool) -> Reply:
         path = (events_path if self.target.is_space else rows_path)(self.target.name, last)

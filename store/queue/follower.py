@@ -49,7 +49,6 @@ class Follower:
         self.epoch = 0
         self.counts: Counter[str] = Counter()  # not yet added to the totals in Redis
         self._keys = keys
-        self._counts_key = f"{keys.prefix}:counts"
         self._redis = Redis.from_pool(open_pool(url, TIMEOUT_S))
         self._mirror: bytes | None = None
         self._catalog_read: tuple[bytes | None, ...] = ()
@@ -91,7 +90,7 @@ class Follower:
             async with self._redis.pipeline(transaction=False) as pipeline:
                 pipeline.mget(keys.epoch, keys.writer, keys.closed)
                 pipeline.lrange(keys.queue, 0, -1)
-                pipeline.hgetall(self._counts_key)
+                pipeline.hgetall(self._keys.counts)
                 pipeline.smembers(f"rq:workers:{keys.jobs}")
                 (epoch, writer, closed), tickets, counts, workers = await pipeline.execute()
             # A killed worker stays in the set, but its own key expires.
@@ -147,7 +146,7 @@ class Follower:
             self.counts.clear()
             pairs = [part for pair in counts.items() for part in pair]
             try:
-                await self._redis.eval(_ADD_COUNTS, 1, self._counts_key, *pairs)
+                await self._redis.eval(_ADD_COUNTS, 1, self._keys.counts, *pairs)
             except BaseException:
                 self.counts.update(counts)
                 raise

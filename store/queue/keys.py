@@ -23,13 +23,17 @@ class Keys:
         self.parcels = f"{prefix}:parcels"  # hash: "<origin>:<sequence>" to a Parcel (msgpack)
         self.wake = f"{prefix}:wake"  # channel: the writer has something to read
 
+        # Among the front-ends.
+        self.counts = f"{prefix}:counts"  # hash: replies by listener and status
+        self.limits = f"{prefix}:limits:"  # then rate:, new_values: or seen:, and a credential
+
         # Workers and commands to the writer.
         self.proposals = f"{prefix}:proposals"  # list
         self.commands = f"{prefix}:commands"  # list
         self.jobs = f"{prefix}-upkeep".replace(":", "-")  # name of the RQ queue
 
         # The writer to front-ends. It puts all of these back after a flush or a restart.
-        self.store = f"{prefix}:store"  # id of the store that owns this namespace
+        self.store = f"{prefix}:store"  # "<store id>:<writer id>" of the namespace's owner
         self.mirror = f"{prefix}:mirror"  # changes when Redis has lost data, queued parcels too
         self.catalog = f"{prefix}:catalog"  # Catalog (JSON)
         self.catalog_version = f"{prefix}:catalog_version"

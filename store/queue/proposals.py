@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 import msgspec
 from redis import Redis
 
-from store.jobs import Proposal
 from store.queue.connection import RedisError
 from store.queue.keys import Keys
+from store.upkeep.jobs import Proposal
 
 LEASE_S = 5
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from store import config_options as options
 from store.catalog import Credential, Limits, QueryLimits, Settings, SpaceConfig
+from store.config import options
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 SECTIONS = {

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from store.disk import LocalDisk
-from store.log import log_files
+from store.write.log import log_files
 from tests.harness import eventually, sha256
 
 CONFIG = f"""

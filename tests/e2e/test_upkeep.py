@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from store.merge_policy import FAN_IN
+from store.upkeep.merge_policy import FAN_IN
 from tests.harness import eventually
 
 CONFIG = """

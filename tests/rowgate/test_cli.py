@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from store.config import load_config
+from store.config.load import load_config
 from tests.harness import STARTER_CONFIG, run_rowgate, sha256
 
 

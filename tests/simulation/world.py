@@ -8,13 +8,13 @@ from random import Random
 from unittest.mock import patch
 
 from store import delta
-from store.log import log_files
 from store.manifest import manifest_paths, read_manifest
 from store.parcel import Delivery
 from store.schema import LINE_BYTES, owner_path
 from store.segment import INTERNAL_FIELDS
-from store.upkeep import Upkeep
-from store.writer import Writer
+from store.upkeep.open_jobs import Upkeep
+from store.write.log import log_files
+from store.write.writer import Writer
 from tests.rig import (
     KEYED,
     PLAIN,
@@ -31,8 +31,8 @@ from tests.simulation.workload import Workload
 
 # Small bounds bring merges and checkpoints into a short life.
 BOUNDS = {
-    "store.merge_policy.FAN_IN": (2, 2, 3),
-    "store.epochs.LOG_FILE_BYTES": 8000,
+    "store.upkeep.merge_policy.FAN_IN": (2, 2, 3),
+    "store.write.epochs.LOG_FILE_BYTES": 8000,
     "store.delta.publish.CHECKPOINT_INTERVAL_VERSIONS": 3,
 }
 

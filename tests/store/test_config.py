@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from store import config_options as options
 from store.catalog import MIB, Limits, QueryLimits, Rate, Settings, SpaceConfig
-from store.config import load_config
+from store.config import options
+from store.config.load import load_config
 from store.errors import ConfigError
 from store.schema import Column, Schema
 from tests.docs.configuration import PAGE, SECTIONS, refreshed

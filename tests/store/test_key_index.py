@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from store.key_index import NO_ROW, KeyIndex
+from store.write.key_index import NO_ROW, KeyIndex
 
 
 @pytest.mark.parametrize("home_slots", [7, 1 << 40])  # with few, nearly every key collides

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from store.manifest import Segment, Table
-from store.merge_policy import choose_merges
 from store.schema import Schema
+from store.upkeep.merge_policy import choose_merges
 
 HOUR = 18_000  # epochs
 

@@ -2,10 +2,10 @@ import pytest
 from msgspec.structs import replace
 
 from store.catalog import TableConfig
-from store.ledger import KEYS_MAX
-from store.log import log_files
 from store.parcel import Delivery
 from store.schema import Column, Schema
+from store.write.ledger import KEYS_MAX
+from store.write.log import log_files
 from tests.rig import CONFIG, KEYED, PLAIN, SPACE
 
 ROW = {"k": 1, "v": 1}

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from store.catalog import SpaceConfig, TableConfig
 from store.errors import ConfigError
-from store.jobs import Expire, Merge
 from store.schema import Column, Schema
-from store.tidy import BACKUP_LOCK
+from store.upkeep.jobs import Expire, Merge
+from store.upkeep.tidy import BACKUP_LOCK
 from tests.rig import COLUMNS, CONFIG, KEYED, PLAIN, SPACE, Rig
 from tests.simulation.disk import Machine, SimulatedDisk
 

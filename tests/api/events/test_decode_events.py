@@ -28,6 +28,8 @@ def with_member(text):
         ('{"event":"a"', "malformed JSON"),
         (GOOD + GOOD, "one JSON object on each line"),
         ("\ufeff" + GOOD, "byte order mark"),
+        (GOOD + "\r" + GOOD, "lone carriage return"),
+        (GOOD.encode("utf-16-le").decode(), "UTF-16"),
         ("[1,2]", "not an object"),
         ("null", "not an object"),
         ("{}", 'no "event"'),

@@ -229,6 +229,10 @@ def test_malformed_bodies_are_refused(media_type, pattern, copies):
     assert problems(pattern % between.join([GOOD] * copies), media_type)
 
 
+def test_lines_that_end_in_a_lone_carriage_return_are_named():
+    assert "lone carriage return" in problems(GOOD + b"\r" + GOOD, NDJSON)[0]["message"]
+
+
 def test_only_a_deliberately_empty_body_empties_a_table():
     for media_type, data in [(JSON, b""), (NDJSON, b""), (JSON, b" [ ]\n")]:
         assert decode(data, media_type, action="replace")[1] == 0

@@ -7,9 +7,9 @@ import pyarrow as pa
 from msgspec import Struct
 from pyroaring import BitMap64
 
-from store.change import Change
-from store.ledger import Receipt
 from store.parcel import pack_rows, unpack_rows
+from store.write.change import Change
+from store.write.ledger import Receipt
 
 
 class Frame(Struct, frozen=True):

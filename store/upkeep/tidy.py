@@ -10,15 +10,16 @@ from posixpath import dirname
 
 from msgspec import Struct
 
-from store import delta, ledger, log
+from store import delta
 from store import manifest as manifests
 from store.catalog import Settings
 from store.clock import Clock
-from store.commit import own_manifests, written_by_epoch
 from store.disk import TEMPORARY_SUFFIX, Disk
 from store.errors import Damaged
-from store.jobs import STAGING
 from store.manifest import Manifest, Table
+from store.upkeep.jobs import STAGING
+from store.write import ledger, log
+from store.write.commit import own_manifests, written_by_epoch
 
 BACKUP_LOCK = "backup.lock"  # held shared by whoever needs all files to stay
 SEARCH_INTERVAL_S = 300

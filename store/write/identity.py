@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from store import envelope
-from store.commit import TAKEOVER_GAP
 from store.disk import Disk
 from store.errors import Damaged, OperatorError
-from store.ledger import Checkpoint, read_checkpoint, write_checkpoint
-from store.log import DIRECTORY, Log, log_files, log_path
 from store.manifest import Manifest, manifest_paths, read_manifest, write_manifest
+from store.write.commit import TAKEOVER_GAP
+from store.write.ledger import Checkpoint, read_checkpoint, write_checkpoint
+from store.write.log import DIRECTORY, Log, log_files, log_path
 
 ADOPT = "adopt"  # an operator's empty file: take over the bucket of a writer whose disk is lost
 _PATH = f"{DIRECTORY}/identity"

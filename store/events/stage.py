@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from store.change import Change
-from store.event_rows import DELETE, GARBAGE, Indices, Mask, unwrap_lists, wrap, wrap_lists
-from store.head import Head, Heads
-from store.key_index import as_hashes
-from store.place_fields import NO_VIEW, by_view, place_fields
+from store.events.nonces import stage_nonces
+from store.events.place_fields import NO_VIEW, by_view, place_fields
+from store.events.rows import DELETE, GARBAGE, Indices, Mask, unwrap_lists, wrap, wrap_lists
+from store.events.sparse import PLACED_FIELDS, SPARSE_ROWS
+from store.events.view_columns import COLUMNS_MAX, ViewColumns
 from store.schema import (
     ERRORS_SCHEMA,
     ERRORS_VIEW,
@@ -27,9 +27,9 @@ from store.schema import (
     view_path,
 )
 from store.segment import as_bitmap
-from store.sparse import PLACED_FIELDS, SPARSE_ROWS
-from store.stage_nonces import stage_nonces
-from store.view_columns import COLUMNS_MAX, ViewColumns
+from store.write.change import Change
+from store.write.head import Head, Heads
+from store.write.key_index import as_hashes
 
 VIEWS_MAX = 1000  # event views, in one space
 

@@ -9,12 +9,12 @@ from concurrent.futures import Executor, Future, wait
 
 from store.catalog import Catalog, Settings
 from store.clock import Clock
-from store.commit import Cut, Swap, commit
 from store.disk import Disk
-from store.log import Log
 from store.manifest import Manifest
-from store.state import State
 from store.status import Totals
+from store.write.commit import Cut, Swap, commit
+from store.write.log import Log
+from store.write.state import State
 
 LOG_FILE_BYTES = 64 << 20
 LOG_FILE_LIFE_S = 60  # deleted rows stay in the log no longer than this

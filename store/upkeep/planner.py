@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from store.catalog import Catalog, Settings
 from store.clock import Clock
-from store.expiry import check_interval_s
-from store.jobs import Expire, Merge, Publish
 from store.manifest import Manifest, Table
-from store.merge_policy import choose_merges
 from store.schema import owner_path
+from store.upkeep.expiry import check_interval_s
+from store.upkeep.jobs import Expire, Merge, Publish
+from store.upkeep.merge_policy import choose_merges
 
 IDLE_AFTER_S = 5
 REST_S = 30

@@ -6,12 +6,12 @@ runs ahead of the log only within one group, and is thrown away if that group's 
 
 from collections import Counter
 
-from store.backlog import Backlog, Pending
-from store.change import Change
-from store.head import Head, Heads
-from store.ledger import Ledger
 from store.manifest import Manifest
 from store.schema import owner_path
+from store.write.backlog import Backlog, Pending
+from store.write.change import Change
+from store.write.head import Head, Heads
+from store.write.ledger import Ledger
 
 
 class State:

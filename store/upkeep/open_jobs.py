@@ -12,15 +12,25 @@ from concurrent.futures import Executor, Future, wait
 from msgspec import Struct
 from msgspec.structs import replace
 
-from store.commit import Swap
 from store.delta import Publication
-from store.expiry import Expired, stage_expiry
-from store.jobs import Expire, Failed, Job, Merge, Merged, Prepared, Proposal, Publish, run_job
 from store.manifest import Table
-from store.planner import AnyTask, Planner
 from store.schema import owner_path
-from store.tidy import Round, Tidy
-from store.writer import Writer
+from store.upkeep.expiry import Expired, stage_expiry
+from store.upkeep.jobs import (
+    Expire,
+    Failed,
+    Job,
+    Merge,
+    Merged,
+    Prepared,
+    Proposal,
+    Publish,
+    run_job,
+)
+from store.upkeep.planner import AnyTask, Planner
+from store.upkeep.tidy import Round, Tidy
+from store.write.commit import Swap
+from store.write.writer import Writer
 
 JOBS_MAX = 32
 JOB_TASKS_MAX = 100

@@ -12,21 +12,21 @@ from concurrent.futures import Executor
 from msgspec.structs import replace
 
 from store.catalog import Catalog
-from store.change import Change
 from store.clock import Clock
 from store.disk import Disk
-from store.epochs import Epochs
 from store.errors import ConfigError, OperatorError
-from store.frame import Frame, encode_frame
-from store.head import Head
-from store.identity import open_store
-from store.ledger import Receipt
 from store.parcel import Delivery, Parcel, Reply
-from store.reconcile import configured_paths, harmful_expiries, schema_changes, with_expiries
-from store.recovery import load_index, replay
 from store.schema import owner_path, space_path, table_path
-from store.stage import decode_parcel, refuse, stage
 from store.status import Totals
+from store.write.change import Change
+from store.write.epochs import Epochs
+from store.write.frame import Frame, encode_frame
+from store.write.head import Head
+from store.write.identity import open_store
+from store.write.ledger import Receipt
+from store.write.reconcile import configured_paths, harmful_expiries, schema_changes, with_expiries
+from store.write.recovery import load_index, replay
+from store.write.stage import decode_parcel, refuse, stage
 
 logger = logging.getLogger("rowgate")
 

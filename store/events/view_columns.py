@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from store.event_rows import BOOL, FLOAT, INT, LONG, STRING
+from store.events.rows import BOOL, FLOAT, INT, LONG, STRING
 from store.schema import EVENT_SCHEMA, Column, Schema
 
 COLUMNS_MAX = 1000  # automatic ones, in one view

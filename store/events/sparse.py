@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from store.event_rows import FLOAT, VALUE, owners, unwrap_lists, wrap
+from store.events.rows import FLOAT, VALUE, owners, unwrap_lists, wrap
 from store.schema import EVENT_SCHEMA, IDENTITY, LINE_BYTES, Column, Schema, arrow_schema
 
 FIELDS = "_fields"

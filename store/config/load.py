@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from store import config_options as options
 from store.catalog import (
     Catalog,
     Credential,
@@ -20,7 +19,8 @@ from store.catalog import (
     SpaceConfig,
     TableConfig,
 )
-from store.config_values import COLUMN_TYPE, SECTION, Kind, Unfit, quote, suggest
+from store.config import options
+from store.config.values import COLUMN_TYPE, SECTION, Kind, Unfit, quote, suggest
 from store.errors import ConfigError
 from store.schema import Column, Schema
 

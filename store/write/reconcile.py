@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from store.catalog import Catalog
-from store.change import Change
 from store.errors import ConfigError
 from store.schema import Schema, owner_path, space_path, table_path
-from store.stage import open_space
-from store.state import State
+from store.write.change import Change
+from store.write.stage import open_space
+from store.write.state import State
 
 
 def configured_paths(config: Catalog) -> set[str]:

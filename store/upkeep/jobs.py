@@ -11,9 +11,9 @@ from msgspec import Struct
 from store import delta
 from store.disk import Disk
 from store.errors import Damaged
-from store.expiry import Expired, find_expired
 from store.manifest import Segment, Table
-from store.merge import merge
+from store.upkeep.expiry import Expired, find_expired
+from store.upkeep.merge import merge
 
 STAGING = "staging"
 

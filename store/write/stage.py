@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from store.change import Change
-from store.ledger import Receipt, UsedKey, key_digest
+from store.events.stage import stage_events
 from store.parcel import PARCEL_FORMAT, Delivery, Outcome, Parcel, Reply, Verdict, unpack_rows
 from store.schema import ERRORS_SCHEMA, ERRORS_VIEW
-from store.stage_events import stage_events
-from store.stage_rows import stage_rows
-from store.state import State
+from store.write.change import Change
+from store.write.ledger import Receipt, UsedKey, key_digest
+from store.write.stage_rows import stage_rows
+from store.write.state import State
 
 _DECODER = msgspec.msgpack.Decoder(Parcel)
 

@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from pyroaring import BitMap64
 
-from store.change import Change
 from store.disk import Disk
-from store.head import Head
 from store.manifest import Segment
 from store.schema import ARRIVED, IDENTITY, LINE_BYTES, ROW_ID
 from store.segment import INTERNAL_FIELDS, as_array, as_bitmap, read_segment
+from store.write.change import Change
+from store.write.head import Head
 
 
 class Expired(Struct, frozen=True, tag=True):

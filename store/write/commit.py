@@ -13,14 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pyroaring import BitMap64
 
-from store.backlog import Backlog, Pending
 from store.disk import Disk
 from store.errors import OperatorError
-from store.ledger import Checkpoint, write_checkpoint
+from store.events.sparse import spread
 from store.manifest import Manifest, Segment, Table, manifest_path, manifest_paths, write_manifest
 from store.schema import ARRIVED, IDENTITY, ROW_ID, arrow_schema, conform
 from store.segment import INTERNAL_FIELDS, alive, id_range, write_segment
-from store.sparse import spread
+from store.write.backlog import Backlog, Pending
+from store.write.ledger import Checkpoint, write_checkpoint
 
 # A writer that takes a store over skips this many manifest numbers, so that none by the old writer
 # can ever be the newest again.

@@ -5,11 +5,11 @@ import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from store.change import Change
-from store.head import Head
-from store.key_index import NO_ROW, Positions, as_hashes, differ
 from store.parcel import KEY_HASH, ROW_HASH, Action
 from store.segment import as_bitmap
+from store.write.change import Change
+from store.write.head import Head
+from store.write.key_index import NO_ROW, Positions, as_hashes, differ
 
 
 class RowCounts(Struct, frozen=True, gc=False):

@@ -9,11 +9,11 @@ from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from store import envelope
-from store.change import Change
 from store.disk import Disk
 from store.errors import Damaged
 from store.parcel import Outcome, Reply
 from store.schema import owner_path
+from store.write.change import Change
 
 KEY_LIFE_US = 24 * 3600 * 1_000_000
 KEYS_MAX = 100_000  # for each credential

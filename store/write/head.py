@@ -2,8 +2,8 @@
 
 from msgspec import Struct, field
 
-from store.key_index import KeyIndex
 from store.schema import Schema
+from store.write.key_index import KeyIndex
 
 
 class Head(Struct):

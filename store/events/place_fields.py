@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from store.event_rows import REFERENCE, Indices, Mask, owners, wrap
-from store.view_columns import UNSETTLED, Use, ViewColumns
+from store.events.rows import REFERENCE, Indices, Mask, owners, wrap
+from store.events.view_columns import UNSETTLED, Use, ViewColumns
 
 NO_VIEW = -1
 

@@ -7,15 +7,15 @@ import pyarrow as pa
 
 from store.disk import Disk
 from store.errors import Damaged
-from store.frame import Frame, decode_frame
 from store.hashing import key_hashes, row_hashes
-from store.key_index import KeyIndex, as_hashes
-from store.ledger import Ledger, read_checkpoint
-from store.log import log_files, log_path, read_log
 from store.manifest import Manifest, Table
 from store.schema import IDENTITY, LINE_BYTES, ROW_ID, arrow_schema
 from store.segment import INTERNAL_FIELDS, read_segment
-from store.state import State
+from store.write.frame import Frame, decode_frame
+from store.write.key_index import KeyIndex, as_hashes
+from store.write.ledger import Ledger, read_checkpoint
+from store.write.log import log_files, log_path, read_log
+from store.write.state import State
 
 
 def replay(local: Disk, storage: Disk, manifest: Manifest) -> tuple[State, int]:

@@ -7,9 +7,9 @@ from typing import get_args
 
 from msgspec import Struct
 
-from store import config_values as values
 from store.catalog import MIB, Operation
-from store.config_values import Kind, duration, integer, size
+from store.config import values
+from store.config.values import Kind, duration, integer, size
 from store.queue.keys import SLOTS
 
 FILE_BYTES_MAX = 8 * MIB

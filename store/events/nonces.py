@@ -7,9 +7,9 @@ and among them the first event stays.
 import numpy as np
 from msgspec import Struct
 
-from store.event_rows import DELETE, WRITE_ONCE, Indices, Mask
-from store.head import Head
-from store.key_index import NO_ROW, Hashes
+from store.events.rows import DELETE, WRITE_ONCE, Indices, Mask
+from store.write.head import Head
+from store.write.key_index import NO_ROW, Hashes
 
 
 class NonceEffect(Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""From the config file to a Catalog."""

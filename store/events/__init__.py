@@ -1,0 +1,1 @@
+"""Events between the queue and a segment: their views, columns and nonces."""

@@ -1,0 +1,1 @@
+"""Merging, expiry, publishing and clean-up: workers propose, the writer commits."""

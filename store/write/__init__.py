@@ -1,0 +1,1 @@
+"""The write path inside the writer: stage, log, commit, and recover."""
