@@ -9,7 +9,9 @@ import time
 import msgspec
 import rq
 from redis import Redis
+from redis.client import Pipeline
 from rq.serializers import JSONSerializer
+from rq.worker_registration import REDIS_WORKER_KEYS
 
 from store.bucket import open_storage
 from store.clock import Clock
@@ -43,10 +45,15 @@ class UpkeepJob(rq.job.Job):
 
 
 class UpkeepWorker(rq.Worker):
-    """Takes no commands through Redis. RQ's listener for them can hang the worker as it stops."""
-
     def subscribe(self) -> None:
-        pass
+        """Take no commands through Redis. RQ's listener for them can hang a stopping worker."""
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
+        """Register again if Redis has been flushed; RQ does so only at a worker's start."""
+        if not self.connection.sismember(REDIS_WORKER_KEYS, self.key):
+            self.connection.delete(self.key)
+            self.register_birth()  # type: ignore[no-untyped-call]
+        super().heartbeat(timeout, pipeline)
 
 
 def run_worker(deployment: Deployment) -> None:

@@ -18,15 +18,17 @@ from typing import Any
 import pyarrow as pa
 
 from store.bucket import open_storage
+from store.catalog import Catalog
 from store.clock import Clock
 from store.config.load import load_config
 from store.deployment import Deployment
 from store.disk import LocalDisk
-from store.errors import OperatorError
+from store.errors import ConfigError, OperatorError
 from store.process import tune_process
 from store.queue.connection import RedisError
 from store.queue.drain import Drain
 from store.upkeep.open_jobs import Upkeep
+from store.write.identity import read_identity
 from store.write.writer import Poisoned, Writer
 from workers.loop import Loop
 
@@ -56,7 +58,6 @@ def run_writer(deployment: Deployment, config_path: Path) -> None:
         signal.signal(number, lambda *_: stopping.set())
     sys.setswitchinterval(0.001)  # a background thread must not hold up replies for long
     tune_process()
-    load_config(config_path)  # a standby should not wait until it is needed to report a mistake
     local = LocalDisk(deployment.data_dir)
     try:
         local.make_root()
@@ -64,7 +65,7 @@ def run_writer(deployment: Deployment, config_path: Path) -> None:
         while not stopping.is_set():
             with local.lock(WRITER_LOCK, shared=False, wait=False) as held:
                 if held:
-                    Process(deployment, config_path, stopping).run()
+                    Process(deployment, config_path, stopping, standby).run()
                     return
             if not standby:
                 logger.info("another writer holds the data directory; waiting as a standby")
@@ -75,9 +76,12 @@ def run_writer(deployment: Deployment, config_path: Path) -> None:
 
 
 class Process:
-    def __init__(self, deployment: Deployment, config_path: Path, stopping: threading.Event):
+    def __init__(
+        self, deployment: Deployment, config_path: Path, stopping: threading.Event, standby: bool
+    ) -> None:
         self._deployment, self._config_path, self._stopping = deployment, config_path, stopping
-        self._config = load_config(config_path)
+        self._standby = standby
+        self._running_config: Catalog | None = None
         self._poisoned: set[tuple[str, int]] = set()
         self._aside = Drain(deployment)  # for what is said outside the loop
         self._has_served = False
@@ -100,18 +104,38 @@ class Process:
                     self._stopping.wait(REOPEN_S)
 
     def _open_and_serve(self, background: Background) -> None:
-        data_dir = self._deployment.data_dir
-        storage = open_storage(data_dir, self._config.settings.storage)
         with ExitStack() as opened:
-            writer = Writer(LocalDisk(data_dir), storage, self._config, Clock(), background)
+            writer = self._open(background)
             opened.callback(writer.close)
             # Recovering from a fault keeps the running config, whatever the file says by then.
-            opened.callback(lambda: setattr(self, "_config", writer.catalog))
+            opened.callback(lambda: setattr(self, "_running_config", writer.catalog))
             upkeep = opened.enter_context(closing(Upkeep(writer, background)))
             pa.default_memory_pool().release_unused()
             logger.info("writer ready", extra={"epoch": writer.state.manifest.epoch})
             self._serve(Loop(writer, upkeep, self._config_path), writer)
             upkeep.finish()
+
+    def _open(self, background: Background) -> Writer:
+        data_dir = self._deployment.data_dir
+
+        def open_with(config: Catalog) -> Writer:
+            storage = open_storage(data_dir, config.settings.storage)
+            return Writer(LocalDisk(data_dir), storage, config, Clock(), background)
+
+        try:
+            return open_with(self._running_config or load_config(self._config_path))
+        except ConfigError as error:
+            # A file that was refused, or is half edited, must not turn a crash into an outage.
+            running = None
+            if identity := read_identity(LocalDisk(data_dir)):
+                with suppress(RedisError):
+                    running = self._aside.running_catalog(
+                        identity.writer_id, even_if_signed_off=self._standby
+                    )
+            if running is None:
+                raise
+            logger.error("config refused; the running one stays", extra={"reason": str(error)})
+            return open_with(running)
 
     def _serve(self, loop: Loop, writer: Writer) -> None:
         trouble = ""

@@ -32,6 +32,7 @@ if owner and owner ~= ARGV[1] and not (same_store and redis.call('EXISTS', KEYS[
 end
 redis.call('SET', KEYS[1], ARGV[1])
 redis.call('SET', KEYS[3], ARGV[2], 'NX')
+redis.call('DEL', KEYS[4])
 return 'ours'
 """
 _BEAT = """#!lua flags=allow-oom
@@ -70,8 +71,8 @@ class Drain:
     def claim(self, store_id: str, writer_id: str) -> None:
         """Tie the namespace to this store, and start listening for pushes."""
         keys, self._owner = self.keys, f"{store_id}:{writer_id}"
-        names = (keys.store, keys.writer, keys.mirror)
-        verdict = self.client.eval(_CLAIM, 3, *names, self._owner, secrets.token_hex(8))
+        names = (keys.store, keys.writer, keys.mirror, keys.signed_off)
+        verdict = self.client.eval(_CLAIM, len(names), *names, self._owner, secrets.token_hex(8))
         if verdict == b"busy":
             raise Displaced("a writer on another copy of this store is draining the queue")
         if verdict == b"foreign":
@@ -135,6 +136,16 @@ class Drain:
 
     def sign_off(self) -> None:
         self.client.delete(self.keys.writer)
+        self.client.set(self.keys.signed_off, "")
+
+    def running_catalog(self, writer_id: str, *, even_if_signed_off: bool) -> Catalog | None:
+        """Give the config that was in force for this log, if Redis still has it."""
+        keys = self.keys
+        owner, packed, signed_off = self.client.mget(keys.store, keys.catalog, keys.signed_off)
+        ours = isinstance(owner, bytes) and owner.endswith(f":{writer_id}".encode())
+        if ours and packed and (even_if_signed_off or signed_off is None):
+            return msgspec.json.decode(packed, type=Catalog)
+        return None
 
     def take_command(self) -> Command | None:
         packed = self.client.lpop(self.keys.commands)

@@ -41,6 +41,7 @@ class Keys:
         self.usage = f"{prefix}:usage"  # hash: "spaces/<name>" to bytes, if it has a storage limit
         self.closed = f"{prefix}:closed"  # while set, pushes get 503; the value says why
         self.writer = f"{prefix}:writer"  # WriterStatus (JSON); expires when the writer is silent
+        self.signed_off = f"{prefix}:signed_off"  # set while the last writer's stop was clean
         self.news = f"{prefix}:news"  # channel: epoch, catalog or mirror changed; read them again
 
     def replies(self, origin: str) -> str:

@@ -218,9 +218,9 @@ def test_upserts_keep_file_order_and_digits_and_are_never_skipped(rowgate, clien
     path = tmp_path / "items.json"
     rows = (f'{{"id": 1, "price": {n}.00000000000000000001}}' for n in range(60))
     path.write_text(f"[{','.join(rows)}]")
-    for _ in range(2):
+    for token in ("all", "all", "small", "small"):  # "small" may write, but not read
         client.replace("items", [])
-        rowgate("load", "items", path)
+        rowgate("load", "items", path, "--token", token)
         assert client.query("select price from items").rows == [{"price": f"59.{'0' * 19}1"}]
 
 

@@ -59,7 +59,7 @@ def test_an_empty_file_has_no_rows(rows_of, content):
         (b'[{"a": 1},\n{"a": "x},\n{"a": 1}]', "line 2: a string is not closed"),
         (b'[{"a": 1}}]', "line 1: a bracket closes"),
         ('{"a": 1}'.encode("utf-16"), "UTF-16"),
-        (gzip.compress(b'{"a": 1}')[:-5], "ended before"),
+        (gzip.compress(b'{"a": 1}', mtime=0)[:-5], "ended before"),
         (b"PAR1 and no more", "Parquet"),
     ],
 )

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from api.events import decode, decode_events
-from store import sparse, stage_events, view_columns
+from store.events import sparse, stage, view_columns
 from store.parcel import pack_rows
 from tests.event_model import ModelSpace, comparable, random_body, random_cuts, random_lines
 from tests.event_space import SEED, Space, body
@@ -40,8 +40,8 @@ def test_any_split_of_any_lines_gives_what_one_line_at_a_time_would(seed, monkey
     chance = random.Random(seed)
     model = ModelSpace(*chance.choice([(1000, 1000), (2, 2), (5, 1), (9, 3)]))
     monkeypatch.setattr(view_columns, "COLUMNS_MAX", model.columns_max)
-    monkeypatch.setattr(stage_events, "COLUMNS_MAX", model.columns_max)
-    monkeypatch.setattr(stage_events, "VIEWS_MAX", model.views_max)
+    monkeypatch.setattr(stage, "COLUMNS_MAX", model.columns_max)
+    monkeypatch.setattr(stage, "VIEWS_MAX", model.views_max)
     monkeypatch.setattr(sparse, "CELLS_MAX", chance.choice([100, 1 << 22]))
     monkeypatch.setattr(decode, "BLOCK_LINES", chance.choice([7, 1 << 14]))
     space = Space()

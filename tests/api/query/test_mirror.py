@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from api.query import Queries, mirror, queries
+from api.query import Queries, mirror
 from store.disk import LocalDisk
 
 
@@ -23,7 +23,7 @@ def copies(store, tmp_path, monkeypatch):
     directory = tmp_path / "copies"
     directory.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(directory))
-    monkeypatch.setattr(queries, "open_storage", lambda root, storage: Remote(root))
+    monkeypatch.setattr("api.snapshot.open_storage", lambda root, storage: Remote(root))
     store.queries = Queries()
     yield directory
     store.loop.run(store.queries.close())
