@@ -25,6 +25,8 @@ key = ["h"]
 columns = { h = "int64" }
 [tables.aging]
 columns = { n = "int64" }
+[tables.empty]
+columns = { e = "int64" }
 [spaces.secret]
 """
 ADDED = '[tables.added]\ncolumns = { a = "bool" }\n'
@@ -151,6 +153,28 @@ def test_what_leaves_the_config_is_hidden_and_comes_back_whole(server):
     assert server.sql("select count(*) as n from evt_seen", "secret") == [{"n": 1}]
 
 
+def test_a_reload_that_overtakes_queued_writes_keeps_every_promise(server):
+    changed = edited(server, '{ e = "int64" }', '{ e = "string" }')
+    changed = changed.replace('h = "int64"', 'more = "bool?", h = "int64"')
+    with ThreadPoolExecutor(3) as threads:
+        server.writer.pause()
+        try:
+            assert server.send_events("secret", [{"event": "late"}], visible=False).status == 200
+            fitting = threads.submit(server.write, "hidden", [{"h": 3}])
+            unfitting = threads.submit(server.write, "empty", [{"e": 1}])
+            reloading = threads.submit(reload, server, changed.replace("[spaces.secret]", ""))
+            eventually(lambda: server.redis.llen("rowgate:queue") == 3)
+            eventually(lambda: server.redis.llen("rowgate:commands") == 1)
+        finally:
+            server.writer.resume()
+    reloading.result()
+    assert fitting.result().json["written"] == 1
+    assert_changes_nothing(server, "hidden", [{"h": 3}])
+    assert (unfitting.result().status, rows_of(server, "empty")) == (503, [])
+    reload(server, changed)
+    assert server.sql("select count(*) as n from evt_late", "secret") == [{"n": 1}]
+
+
 def test_an_expiry_that_would_delete_rows_needs_yes(server):
     server.write("aging", [{"n": 1}])
     reload(server, edited(server, "[tables.aging]", '[tables.aging]\nexpire_after = "1d"'))
@@ -158,7 +182,10 @@ def test_an_expiry_that_would_delete_rows_needs_yes(server):
     refused = server.reload(config)
     assert refused.returncode == 1
     assert "tables/aging" in refused.stderr and "--yes" in refused.stderr
-    assert rows_of(server, "aging") == [{"n": 1}]
+    server.writer.restart()  # nor does a start with that file count as a yes
+    server.write("aging", [{"n": 2}])
+    assert "--yes" in server.writer.log.rpartition("command refused")[2].partition("\n")[2]
+    assert rows_of(server, "aging") == [{"n": 2}, {"n": 1}]
 
     assert server.reload(config, "--yes").returncode == 0
     eventually(lambda: rows_of(server, "aging") == [])

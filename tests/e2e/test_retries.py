@@ -158,3 +158,18 @@ def test_with_a_redis_that_keeps_nothing_a_200_waits_for_the_log(serve):
     assert unlogged.result().status == 504
     server.start()
     assert numbers(server, "kept") == list(range(10))
+
+
+def test_a_new_writer_drains_a_redis_that_is_out_of_memory(server):
+    server.writer.kill()
+    event = {"event": "heavy", "properties": {"n": 0, "text": "x" * 100_000}}
+    for _ in range(40):
+        assert server.send_events("first", [event], visible=False).status == 200
+    server.redis.config_set("maxmemory", server.redis.info("memory")["used_memory"] - 2_000_000)
+    try:
+        assert server.write("first", [{"tag": "no room"}]).status == 503
+        server.writer.start()
+        eventually(lambda: server.redis.llen("rowgate:queue") == 0, timeout_s=15)
+    finally:
+        server.redis.config_set("maxmemory", 0)
+    assert numbers(server, "heavy") == [0] * 40

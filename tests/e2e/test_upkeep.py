@@ -95,3 +95,11 @@ def test_workers_are_counted_again_after_redis_is_flushed(with_workers):
         return status(server)["jobs"]["workers"]
 
     eventually(lambda: workers_after_a_write() == 2)
+
+
+def test_a_worker_stops_on_sigterm_while_redis_is_away(with_workers):
+    with_workers.redis_server.kill()
+    try:
+        assert [worker.stop() for worker in with_workers.workers] == [0, 0]
+    finally:
+        with_workers.redis_server.start()

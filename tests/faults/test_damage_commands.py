@@ -190,7 +190,7 @@ def test_a_backup_under_load_holds_all_that_was_acknowledged_and_its_keys(runnin
 def test_drop_deletes_only_what_has_left_the_config(running):
     table = '[tables.old]\nkey = ["n"]\ncolumns = { n = "int64" }\n'
     assert running.reload(CONFIG + table + "[spaces.old]\n").returncode == 0
-    running.write("old", [{"n": 1}])
+    running.write("old", [{"n": 1}], key="load")
     running.send_events("old", [{"event": "a"}])
     refused = running.run("drop", "old")
     assert refused.returncode == 1 and "config" in refused.stderr
@@ -202,7 +202,7 @@ def test_drop_deletes_only_what_has_left_the_config(running):
     assert running.sql("select count(*) as n from evt_a", "old") == [{"n": 1}]
 
     assert running.reload(CONFIG + table.replace("int64", "string")).returncode == 0
-    assert running.write("old", [{"n": "new"}]).json["replaced"] == 0
+    assert running.write("old", [{"n": "new"}], key="load").json["replaced"] == 0
     assert numbers(running, "old") == ["new"]
     assert verify(running.data_dir).problems == []
 
@@ -246,3 +246,17 @@ def test_a_full_disk_gives_503_keeps_reads_working_and_recovers(on_small_disk):
     assert server.write("plain", [{"n": 1}], key="later").json["written"] == 1
     assert (numbers(server, "plain"), numbers(server, "app.evt_a")) == ([0, 1], [0, 1, 2])
     assert verify(server.data_dir).problems == []
+
+
+def test_a_disk_filled_by_rows_shows_them_all_and_drop_frees_it(on_small_disk):
+    server, acknowledged = on_small_disk, 0
+    rows = [{"n": n, "text": os.urandom(500).hex()} for n in range(200)]
+    assert server.reload(CONFIG.replace("20ms", "2s")).returncode == 0  # so that a backlog builds
+    while (reply := server.write("plain", rows, visible=False)).status == 200:
+        acknowledged += len(rows)
+    assert reply.status == 503 and "disk" in reply.json["message"]
+    eventually(lambda: server.get("/v1/tables/plain").json["rows"] == acknowledged, timeout_s=15)
+
+    assert server.reload(CONFIG.replace("tables.plain", "tables.other")).returncode == 0
+    assert server.run("drop", "plain").returncode == 0
+    eventually(lambda: server.write("other", rows).status == 200)
