@@ -51,7 +51,7 @@ async def status(front: Front, request: Request, response: Response) -> None:
     report = replies.Status(
         survey.epoch,
         replies.QueueState(survey.depth, SLOTS, survey.queue_bytes),
-        replies.WriterState(survey.writer is not None, age_s, writer.problem or survey.closed),
+        replies.WriterState(survey.writer is not None, age_s, survey.closed or writer.problem),
         writer.unpublished_rows,
         writer.segments,
         sum(writer.rows_per_second.values(), 0.0),

@@ -69,9 +69,9 @@ class Disk(ABC):
     @abstractmethod
     def sync_directory(self, path: str) -> None: ...
 
-    def nearly_full(self) -> bool:
-        """Tell whether the space that is left must be kept for finishing work already begun."""
-        return False
+    def spare_bytes(self) -> float:
+        """Give the free space beyond a reserve, which is kept for manifests and checkpoints."""
+        return float("inf")
 
     def lock(self, name: str, *, shared: bool, wait: bool) -> AbstractContextManager[bool]:
         """Hold a lock against other processes, and give whether it could be had."""
@@ -193,9 +193,9 @@ class LocalDisk(Disk):
         finally:
             os.close(descriptor)
 
-    def nearly_full(self) -> bool:
+    def spare_bytes(self) -> float:
         usage = shutil.disk_usage(self.root)
-        return usage.free < min(RESERVE_BYTES, usage.total // 10)
+        return usage.free - min(RESERVE_BYTES, usage.total // 10)
 
     @contextmanager
     def lock(self, name: str, *, shared: bool, wait: bool) -> Iterator[bool]:

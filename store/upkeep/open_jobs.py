@@ -8,6 +8,7 @@ job that is not open is ignored, which is all that late or repeated jobs need.
 import logging
 from collections.abc import Container, Iterator
 from concurrent.futures import Executor, Future, wait
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -101,8 +102,14 @@ class Upkeep:
             self._catalog_version = writer.catalog.version
             self._planner.look_again()
         under_way = [task for state in self._open.values() for task in state.job.tasks]
-        tasks = self._planner.plan(writer.state.manifest, writer.catalog, under_way)
-        return self._open_jobs([task for task in tasks if task.path not in self._dropped])
+        room_bytes = writer.room_bytes() if writer.catalog.settings.storage is None else inf
+        room_bytes -= sum(map(_output_bytes, under_way))
+        tasks = []
+        for task in self._planner.plan(writer.state.manifest, writer.catalog, under_way):
+            if task.path not in self._dropped and _output_bytes(task) <= max(room_bytes, 0):
+                room_bytes -= _output_bytes(task)
+                tasks.append(task)
+        return self._open_jobs(tasks)
 
     def note_alive(self, job_ids: Container[str]) -> None:
         """Give up the jobs that have been neither queued nor running for a while."""
@@ -236,6 +243,11 @@ class Upkeep:
         self._start_round()
         self.close()
         self._collect()
+
+
+def _output_bytes(task: AnyTask) -> int:
+    """Give a bound on what a task writes. A merge must not take the room that an epoch needs."""
+    return task.table.size_bytes if isinstance(task, Merge) else 0
 
 
 def _batches(tasks: list[AnyTask]) -> Iterator[list[AnyTask]]:

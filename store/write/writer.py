@@ -68,7 +68,9 @@ class Writer:
     ) -> list[list[Reply]]:
         """Apply parcels in order, and give each one's replies once all of them are durable."""
         started_s, now_us = self.clock.steady_s(), self.clock.now_us()
-        ledger, disk_full = self.state.ledger, self.local.nearly_full()
+        ledger = self.state.ledger
+        # Once in the log, and once more in a segment.
+        disk_full = self.room_bytes() < 2 * sum(len(delivery.packed) for delivery in deliveries)
         changes: list[Change] = []
         receipts: list[Receipt] = []
         replies: list[list[Reply]] = []
@@ -135,9 +137,13 @@ class Writer:
         self._index({owner_path(path)})
         return self.state.heads[path]
 
+    def room_bytes(self) -> float:
+        """Give the disk space that is left once all that is logged is also in segments."""
+        return self.local.spare_bytes() - self.epochs.unpublished()[1]
+
     def refusing(self) -> str | None:
         """Say why no new batch should be queued, if that is so."""
-        if self.local.nearly_full():
+        if self.room_bytes() < 0:
             return "the disk is full"
         if self.epochs.unpublished()[1] > self.catalog.settings.backlog_bytes:
             return "too much is logged but not yet stored as segments"

@@ -148,8 +148,8 @@ class SimulatedDisk(Disk):
     def unique_name(self):
         return self._machine.random.randbytes(8).hex()
 
-    def nearly_full(self):
-        return self._machine.full
+    def spare_bytes(self):
+        return -1 if self._machine.full else float("inf")
 
     def open(self, path):
         return pa.BufferReader(bytes(self._find(path).data))
