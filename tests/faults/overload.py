@@ -33,8 +33,8 @@ SAMPLE_INTERVAL_S = 0.5
 
 
 def template(kind, size):
-    """Give a body in which `#` stands for the number of its cell and batch."""
-    row = '{"cell":#,"batch":#,"part":%d,"padding":' + json.dumps(PADDING) + "}"
+    """Give a body in which `@` stands for the number of its cell, and `#` for that of its batch."""
+    row = '{"cell":@,"batch":#,"part":%d,"padding":' + json.dumps(PADDING) + "}"
     line = '{"event":"plain","properties":' + row + "}" if kind == "event" else row
     return "\n".join(line % part for part in range(size)).encode()
 
@@ -51,14 +51,15 @@ async def exchange(reader, writer, path, body):
 
 
 async def keep_sending(port, oracle, kind, size, body, until_s):
-    clock = get_running_loop().time
+    """Upserts keep to one cell, since every new key would rightly cost the writer memory."""
+    clock, cell = get_running_loop().time, oracle.new_cell(kind, size)
     while clock() < until_s:
         reader, writer = await open_connection("127.0.0.1", port)
         with closing(writer):
             stays_open = True
             while stays_open and clock() < until_s:
-                cell = oracle.new_cell(kind, size)
-                numbered = body.replace(b"#", b"%d" % cell.number)
+                batch = next(oracle.numbers)
+                numbered = body.replace(b"@", b"%d" % cell.number).replace(b"#", b"%d" % batch)
                 try:
                     async with timeout(REPLY_TIMEOUT_S):
                         outcome, stays_open = await exchange(reader, writer, PATHS[kind], numbered)
@@ -66,10 +67,13 @@ async def keep_sending(port, oracle, kind, size, body, until_s):
                     outcome, stays_open = f"no reply: {type(error).__name__}", False
                 oracle.count(outcome)
                 if outcome == "200":
-                    oracle.acknowledged(cell, cell.number)
+                    oracle.acknowledged(cell, batch)
                 elif not outcome.startswith(ALLOWED):
-                    oracle.unknown(cell, cell.number)
-                oracle.finish(cell)
+                    oracle.unknown(cell, batch)
+                if kind != "upsert" or cell.doubtful:
+                    oracle.finish(cell)
+                    cell = oracle.new_cell(kind, size)
+    oracle.finish(cell)
 
 
 async def flood(port, oracle, connections, seconds):
@@ -82,7 +86,7 @@ async def flood(port, oracle, connections, seconds):
 
 
 def print_memory(samples):
-    """A peak that is no higher in the second half shows a bound. The writer's keys do add up."""
+    """A peak that is no higher in the second half shows a bound."""
     halves = samples[: len(samples) // 2 + 1], samples[len(samples) // 2 :]
     print(f"\n{'MiB, with children':<20}{'peak, 1st half':>16}{'peak, 2nd half':>16}{'final':>16}")
     for name, final in samples[-1].items():
