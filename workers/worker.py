@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from types import FrameType
 
 import msgspec
 import rq
@@ -45,6 +46,15 @@ class UpkeepJob(rq.job.Job):
 
 
 class UpkeepWorker(rq.Worker):
+    told_to_stop = False
+
+    def request_stop(self, signum: int, frame: FrameType | None) -> None:
+        UpkeepWorker.told_to_stop = True
+        try:
+            super().request_stop(signum, frame)  # type: ignore[no-untyped-call]
+        except RedisError:  # which RQ would take for a reason to go on waiting for Redis
+            sys.exit()
+
     def subscribe(self) -> None:
         """Take no commands through Redis. RQ's listener for them can hang a stopping worker."""
 
@@ -60,23 +70,33 @@ def run_worker(deployment: Deployment) -> None:
     os.nice(NICENESS)
     tune_process()
     UpkeepJob.deployment = deployment
+    _exit_on_signal()
     while True:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        signal.signal(signal.SIGINT, lambda *_: sys.exit())
         try:
-            with connect(deployment.redis_url, timeout_s=WORKER_TTL_S) as client:
-                worker = UpkeepWorker(
-                    [job_queue(client, Keys(deployment.prefix))],
-                    connection=client,
-                    serializer=JSONSerializer,
-                    job_class=UpkeepJob,
-                    worker_ttl=WORKER_TTL_S,
-                    log_job_description=False,
-                )
-                worker.max_connection_wait_time = 1
-                worker.work(logging_level="WARNING")
-                if worker._shutdown_requested_date is not None:
-                    return
+            _work(deployment)
         except RedisError as error:
             logger.warning("waiting for Redis", extra={"error": str(error)})
+        if UpkeepWorker.told_to_stop:
+            return
+        _exit_on_signal()
         time.sleep(1)
+
+
+def _exit_on_signal() -> None:
+    """RQ has its own handlers, but only while it works."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit())
+
+
+def _work(deployment: Deployment) -> None:
+    with connect(deployment.redis_url, timeout_s=WORKER_TTL_S) as client:
+        worker = UpkeepWorker(
+            [job_queue(client, Keys(deployment.prefix))],
+            connection=client,
+            serializer=JSONSerializer,
+            job_class=UpkeepJob,
+            worker_ttl=WORKER_TTL_S,
+            log_job_description=False,
+        )
+        worker.max_connection_wait_time = 1
+        worker.work(logging_level="WARNING")
