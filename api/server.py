@@ -7,11 +7,14 @@ import resource
 import signal
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from gunicorn.app.base import BaseApplication
+from uvicorn import Config, Server
 from uvicorn_worker import UvicornWorker
 
+from api.accept import Acceptor, Seats
 from api.access import is_loopback
 from api.app import create_app
 from api.connection import Connection
@@ -24,7 +27,35 @@ BACKLOG = 4096
 GRACE_S = 35  # for the requests in flight at SIGTERM; a little over the default write_timeout
 
 
+class _Server(Server):
+    """uvicorn's server, but with acceptors that share the connections out."""
+
+    def __init__(self, config: Config, seats: Seats, seat: int) -> None:
+        super().__init__(config)
+        self._seats, self._seat = seats, seat
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        protocol = partial(Connection, self.config, self.server_state, self.lifespan.state)
+        self._acceptors = [Acceptor(each, protocol, self._is_ahead) for each in sockets or []]
+
+    async def on_tick(self, counter: int) -> bool:
+        self._is_ahead(0)
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._seats.leave(self._seat)
+        for acceptor in self._acceptors:
+            await acceptor.close()
+        await super().shutdown(sockets)
+
+    def _is_ahead(self, opening: int) -> bool:
+        return self._seats.report(self._seat, len(self.server_state.connections) + opening)
+
+
 class Worker(UvicornWorker):  # type: ignore[misc]
+    seats: Seats
+    seat: int
     CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
         "loop": "uvloop",
         "http": Connection,
@@ -39,6 +70,11 @@ class Worker(UvicornWorker):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.config.timeout_notify = 0  # call callback_notify every second
+
+    async def _serve(self) -> None:
+        self.config.app = self.wsgi
+        self._install_sigquit_handler()
+        await _Server(self.config, self.seats, self.seat).serve(self.sockets)
 
     async def callback_notify(self) -> None:
         self.notify()
@@ -80,6 +116,8 @@ def run_web(
         "timeout": 120,
         "loglevel": "warning",
         "control_socket_disable": True,
+        "pre_fork": partial(_take_seat, Seats(processes)),
+        "child_exit": lambda arbiter, worker: worker.seats.leave(worker.seat),
         "post_fork": lambda arbiter, worker: _log_through_root(arbiter),
         "on_starting": _log_through_root,
     }
@@ -90,6 +128,11 @@ def run_web(
     gc.freeze()  # what was imported stays shared after the fork, and is never scanned again
     gc.set_threshold(20_000)
     application.run()
+
+
+def _take_seat(seats: Seats, arbiter: Any, worker: Worker) -> None:
+    worker.seats = seats
+    worker.seat = seats.vacant({sibling.seat for sibling in arbiter.WORKERS.values()})
 
 
 def _listen(host: str, port: int) -> socket.socket:

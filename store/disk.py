@@ -23,7 +23,7 @@ RESERVE_BYTES = 256 << 20
 
 
 class Appender(Protocol):
-    def write(self, data: Bytes) -> None: ...
+    def write(self, *pieces: Bytes) -> None: ...
     def sync(self) -> None: ...
     def close(self) -> None: ...
 
@@ -76,6 +76,10 @@ class Disk(ABC):
     def lock(self, name: str, *, shared: bool, wait: bool) -> AbstractContextManager[bool]:
         """Hold a lock against other processes, and give whether it could be had."""
         return nullcontext(True)
+
+    def uncache(self, path: str) -> None:
+        """Say that what a file holds will not be read soon, so its memory can be used again."""
+        return
 
     def unique_name(self) -> str:
         return secrets.token_hex(8)
@@ -131,10 +135,10 @@ class LocalFile:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
 
-    def write(self, data: Bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._descriptor, rest) :]
+    def write(self, *pieces: Bytes) -> None:
+        done = os.writev(self._descriptor, pieces)
+        if done < sum(map(len, pieces)):
+            self.write(memoryview(b"".join(pieces))[done:])
 
     def sync(self) -> None:
         os.fsync(self._descriptor)
@@ -192,6 +196,11 @@ class LocalDisk(Disk):
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+    def uncache(self, path: str) -> None:
+        if hasattr(os, "posix_fadvise"):  # macOS has none
+            with suppress(OSError), open(self.location(path), "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def spare_bytes(self) -> float:
         usage = shutil.disk_usage(self.root)

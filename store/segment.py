@@ -2,15 +2,16 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
-from store.disk import Disk
+from store.disk import Bytes, Disk
 from store.envelope import FORMAT
 from store.errors import Damaged
 from store.manifest import Segment
@@ -23,6 +24,8 @@ INTERNAL_FIELDS = {
     )
 }
 ROW_GROUP_ROWS = 1 << 19
+EPOCH_GROUP_ROWS = 1 << 16
+_PIECE_BYTES = 1 << 20
 
 
 def write_segment(
@@ -32,30 +35,60 @@ def write_segment(
 
     Give None, and write nothing, if there are no rows.
     """
-    sink = pa.BufferOutputStream()
-    writer = None
-    row_count = 0
-    arrivals_us: list[int] = []
-    for group in groups:
-        if group.num_rows == 0:
-            continue
-        if writer is None:
-            writer = _parquet_writer(sink, group.schema, tier)
-            first_row_id = group[ROW_ID][0].as_py()
-        writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
-        last_row_id = group[ROW_ID][-1].as_py()
-        arrivals_us += pc.min_max(group[ARRIVED]).as_py().values()
-        row_count += group.num_rows
-    if writer is None:
+    filled: Iterator[pa.Table] = (group for group in groups if group.num_rows)
+    if (first := next(filled, None)) is None:
         return None
-    writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
-    writer.close()
-    data = memoryview(sink.getvalue()).cast("B")
-    name = f"{prefix}-{disk.unique_name()}.parquet"
-    disk.create(f"{path}/{name}", [data])
-    checksum = xxh3_64_intdigest(data)
+    filled = chain([first], filled)
+    first_row_id, arrow = first[ROW_ID][0].as_py(), first.schema
+    del first
+    name, checksum = f"{prefix}-{disk.unique_name()}.parquet", xxh3_64()
+    size_bytes = row_count = last_row_id = 0
+    arrivals_us: list[int] = []
+
+    def parts() -> Iterator[pa.Table]:
+        nonlocal row_count, last_row_id
+        step = ROW_GROUP_ROWS if tier else EPOCH_GROUP_ROWS
+        for group in filled:
+            row_count += group.num_rows
+            last_row_id = group[ROW_ID][-1].as_py()
+            arrivals_us.extend(pc.min_max(group[ARRIVED]).as_py().values())
+            yield from (group.slice(start, step) for start in range(0, group.num_rows, step))
+
+    def pieces() -> Iterator[Bytes]:
+        nonlocal size_bytes
+        for piece in _encode(parts(), arrow, tier):
+            checksum.update(piece)
+            size_bytes += len(piece)
+            yield piece
+
+    disk.create(f"{path}/{name}", pieces())
     ids_and_times = (first_row_id, last_row_id, min(arrivals_us), max(arrivals_us))
-    return Segment(name, len(data), checksum, row_count, *ids_and_times, widenings, tier)
+    return Segment(
+        name, size_bytes, checksum.intdigest(), row_count, *ids_and_times, widenings, tier
+    )
+
+
+def _encode(row_groups: Iterable[pa.Table], schema: pa.Schema, tier: int) -> Iterator[Bytes]:
+    """Yield a Parquet file as it is made, so that memory holds one row group of it."""
+    made = _Pieces()
+    sink = pa.BufferedOutputStream(pa.PythonFile(made, "w"), _PIECE_BYTES)
+    with sink, _parquet_writer(sink, schema, tier) as writer:
+        for rows in row_groups:
+            writer.write_table(rows, row_group_size=ROW_GROUP_ROWS)
+            yield from made
+            made.clear()
+        writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
+    yield from made
+
+
+class _Pieces(list[bytes]):
+    """The least that pyarrow takes for a file."""
+
+    closed = False
+    write = list.append
+
+    def close(self) -> None:
+        self.closed = True
 
 
 def _parquet_writer(sink: pa.NativeFile, schema: pa.Schema, tier: int) -> pq.ParquetWriter:
@@ -84,6 +117,16 @@ def segment_bytes(disk: Disk, path: str, segment: Segment) -> memoryview:
     if xxh3_64_intdigest(data) != segment.checksum:
         raise Damaged(disk.location(file), "fails its checksum")
     return data
+
+
+def stored_schema(disk: Disk, path: str, segment: Segment) -> pa.Schema:
+    """Read a segment's footer alone. Only reading its rows proves that this is right."""
+    try:
+        with disk.open(f"{path}/{segment.name}") as file:
+            return pq.read_schema(file)
+    except (OSError, ValueError, pa.ArrowException):
+        segment_bytes(disk, path, segment)  # which names the damage
+        raise
 
 
 def read_segment(

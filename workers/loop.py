@@ -57,10 +57,9 @@ class Loop:
             drain.mirror(writer.catalog, writer.state.manifest.epoch)
             self._control.answer(drain)
 
-            replies = writer.write(turn.deliveries, poisoned) if turn.deliveries else []
-            answered = list(zip(turn.deliveries, replies, strict=True))
-            if not answered:
-                drain.wait(min(due_s, IDLE_WAIT_S))
+            deliveries = turn.deliveries or drain.wait(min(due_s, IDLE_WAIT_S))
+            replies = writer.write(deliveries, poisoned) if deliveries else []
+            answered = list(zip(deliveries, replies, strict=True))
 
     def _usage_bytes(self) -> dict[str, int]:
         spaces, usage_bytes = self._writer.catalog.spaces, self._writer.state.usage_bytes

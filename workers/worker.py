@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 
 import msgspec
@@ -67,7 +69,7 @@ class UpkeepWorker(rq.Worker):
 
 
 def run_worker(deployment: Deployment) -> None:
-    os.nice(NICENESS)
+    _give_way()
     tune_process()
     UpkeepJob.deployment = deployment
     _exit_on_signal()
@@ -80,6 +82,14 @@ def run_worker(deployment: Deployment) -> None:
             return
         _exit_on_signal()
         time.sleep(1)
+
+
+def _give_way() -> None:
+    os.nice(NICENESS)
+    # Linux shares the CPU out by session first, so alone in one, a nice process gives way to none.
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(NICENESS))
 
 
 def _exit_on_signal() -> None:

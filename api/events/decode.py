@@ -1,44 +1,47 @@
-"""Decode the bodies that waited together into one table, in the layout of store.event_rows.
+"""Decode the bodies that waited together into one table, in the layout of store.events.rows.
 
 Each step works on one member of all the events at once. A line's verdict depends on nothing but
 the line and its own request.
 """
 
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
-from msgspec import UNSET
+import pyarrow.compute as pc
 
 from api.events import garbage
 from api.events.body import EventsBody, split_lines
-from api.events.event import Event, is_name, parse_lines
-from api.events.fields import Fields, check_fields, flatten_fields, pack_fields
+from api.events.event import is_name
+from api.events.fields import add_tracked, pack_fields
 from api.events.garbage import Reasons
 from api.events.identity import hash_identities, owner_tag
-from api.events.repeats import check_repeats
+from api.events.parsed import Parsed
+from api.events.read_alike import LINES_MIN, read_alike
+from api.events.read_each import read_each
 from api.events.times import read_times
 from api.events.tracking import tracked_fields
-from api.events.values import ABSENT, HUGE, NULL, Values, number_names, sort_values, wrap_names
+from api.events.values import HUGE, NULL, Values, number_names, wrap_names
 from api.refusal import Refusal
 from store.events.rows import (
     DELETE,
     GARBAGE,
     LAYOUT,
     STRING,
-    TRACKED,
     WRITE,
     WRITE_ONCE,
     Indices,
     Mask,
-    offsets_of,
     owners,
     wrap,
 )
 from store.schema import TIMESTAMP
 
+Tracked = list[dict[str, str | None]]  # for each body, the fields that the server adds
+
 # Bounds the Python objects alive at once, and how long one call into C holds the interpreter.
 BLOCK_LINES = 1 << 14
+BLOCK_BYTES = 2 << 20
 
 
 def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, list[int | Refusal]]:
@@ -49,7 +52,7 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
     verdicts: list[int | Refusal] = []
     accepted, counts = [], []
     lines: list[bytes] = []
-    tracked: list[dict[str, str | None]] = []
+    tracked: Tracked = []
     for body in bodies:
         try:
             own_lines, added = split_lines(body), tracked_fields(body)
@@ -60,12 +63,14 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
         accepted.append(body)
         counts.append(len(own_lines))
         lines += own_lines
-        tracked += [added] * len(own_lines)
+        tracked.append(added)
     if not lines:
         return LAYOUT.empty_table(), verdicts
     senders = owners(np.array(counts))
-    blocks = [slice(start, start + BLOCK_LINES) for start in range(0, len(lines), BLOCK_LINES)]
-    batches = [_decode(hash_seed, lines[at], accepted, senders[at], tracked[at]) for at in blocks]
+    size_bytes = sum(len(body.data) for body in accepted)
+    step = min(BLOCK_LINES, max(LINES_MIN, len(lines) * BLOCK_BYTES // size_bytes))
+    blocks = [slice(start, start + step) for start in range(0, len(lines), step)]
+    batches = [_decode(hash_seed, lines[at], accepted, senders[at], tracked) for at in blocks]
     return pa.Table.from_batches(batches), verdicts
 
 
@@ -74,73 +79,67 @@ def _decode(
     lines: list[bytes],
     bodies: list[EventsBody],
     senders: Indices,  # for each line, the index of its body
-    tracked: list[dict[str, str | None]],
+    tracked: Tracked,
 ) -> pa.RecordBatch:
-    events, unparsed = parse_lines(lines)
-    reasons = Reasons({line: garbage.explain_unparsed(lines[line]) for line in unparsed})
-    fields = flatten_fields(events, tracked)
-    times = _member([event.time for event in events])
-    nonces = _member([event.nonce for event in events])
-    deletions = _member([event.deleted for event in events])
+    if (alike := read_alike(lines)) is None:
+        return _judge(seed, read_each(lines), lines, bodies, senders, tracked)
+    parsed, taken = alike
+    if taken.all():
+        return _judge(seed, parsed, lines, bodies, senders, tracked)
+    common, odd = (list(compress(lines, mask.tobytes())) for mask in (taken, ~taken))
+    both = [
+        _judge(seed, parsed, common, bodies, senders[taken], tracked),
+        _judge(seed, read_each(odd), odd, bodies, senders[~taken], tracked),
+    ]
+    places = np.where(taken, taken.cumsum(), len(common) + (~taken).cumsum()) - 1
+    return pa.concat_batches(both).take(wrap(places, pa.int64()))
 
-    text, offsets = _join(lines)
-    strings = _count_strings(len(lines), fields, times, nonces, deletions)
-    check_repeats(lines, text, offsets, strings, reasons)
-    names = _read_names(events, reasons)
-    check_fields(fields, reasons)
+
+def _judge(
+    seed: int,
+    parsed: Parsed,
+    lines: list[bytes],
+    bodies: list[EventsBody],
+    senders: Indices,
+    tracked: Tracked,
+) -> pa.RecordBatch:
+    reasons, nonces = parsed.reasons, parsed.nonces
+    _check_names(parsed)
+    fields = add_tracked(parsed.fields, tracked, senders) if any(tracked) else parsed.fields
 
     received_us = np.array([body.received_us for body in bodies], np.int64).take(senders)
-    times_us, timed = _read_times(times, received_us, reasons)
+    times_us, timed = _read_times(parsed.times, received_us, reasons)
     identified = _was_sent(nonces, len(lines))
     if nonces is not None:
         reasons.add(nonces.kinds == HUGE, garbage.BAD_NONCE)
-    actions = _read_actions(deletions, identified, bodies, senders, reasons)
+    actions = _read_actions(parsed.deletions, identified, bodies, senders, reasons)
     actions[list(reasons)] = GARBAGE
     identified &= actions != GARBAGE
 
     columns = [
         wrap(actions, pa.int8()),
-        names,
+        wrap_names(parsed.event_codes, parsed.event_names),
         wrap(times_us, TIMESTAMP),
         wrap(received_us, TIMESTAMP),
         *_identify(seed, nonces, identified, times_us, timed, bodies, senders),
-        wrap(offsets[1:] - offsets[:-1], pa.int32()),
-        _raw_column(lines, text, offsets, unparsed),
+        wrap(parsed.line_bytes, pa.int32()),
+        *_raw_columns(parsed, lines, actions == GARBAGE),
         _errors(reasons, len(lines)),
         pack_fields(fields, actions < DELETE),
     ]
     return pa.RecordBatch.from_arrays(columns, schema=LAYOUT)
 
 
-def _member(values: list[Any]) -> Values | None:
-    """Sort the values of an optional member, unless no event has it."""
-    return None if values == [UNSET] * len(values) else sort_values(values)
-
-
 def _was_sent(member: Values | None, line_count: int) -> Mask:
     return np.zeros(line_count, bool) if member is None else member.kinds < NULL
 
 
-def _count_strings(line_count: int, fields: Fields, *members: Values | None) -> Indices:
-    """Count the keys and string values of each parsed event."""
-    weights = (fields.values.kinds == STRING).view(np.int8) + 1
-    weights *= fields.sources != TRACKED
-    strings = np.bincount(fields.lines, weights, line_count).astype(np.int64)
-    strings += np.bincount(fields.group_lines, minlength=line_count) + 2  # "event" and its value
-    for member in members:
-        if member is not None:
-            strings += member.kinds != ABSENT
-            strings += member.kinds == STRING
-    return strings
-
-
-def _read_names(events: list[Event], reasons: Reasons) -> pa.Array:
-    codes, names = number_names([event.event for event in events], len(events))
+def _check_names(parsed: Parsed) -> None:
+    codes, names = parsed.event_codes, parsed.event_names
     valid = list(map(is_name, names))
     if not all(valid):
         for line in (~np.array(valid)).take(codes).nonzero()[0].tolist():
-            reasons.setdefault(line, garbage.bad_name("event", events[line].event))
-    return wrap_names(codes, names)
+            parsed.reasons.setdefault(line, garbage.bad_name("event", names[codes[line]]))
 
 
 def _read_times(
@@ -185,9 +184,9 @@ def _identify(
     """Give each line's nonce as text, and its identity."""
     if nonces is None:
         return pa.nulls(len(senders), pa.string()), pa.nulls(len(senders), pa.binary(16))
-    texts = np.full(len(senders), None)
-    sent = list(map(str, nonces.objects[identified].tolist()))
-    texts[identified] = np.fromiter(sent, object, len(sent))
+    numbers = wrap(nonces.bits, pa.int64(), identified & (nonces.kinds != STRING))
+    texts = pc.if_else(identified & (nonces.kinds == STRING), nonces.texts, numbers.cast("string"))
+    sent = texts.drop_null().to_pylist()
     tags = np.array([owner_tag(body.public_name) for body in bodies], object)
     moments = np.full(len(senders), "", object)
     moments[timed] = times_us[timed]
@@ -195,19 +194,16 @@ def _identify(
     identities[identified] = hash_identities(
         seed, tags.take(senders[identified]).tolist(), moments[identified].tolist(), sent
     )
-    return pa.array(texts, pa.string()), wrap(identities, pa.binary(16), identified)
+    return texts, wrap(identities, pa.binary(16), identified)
 
 
-def _join(lines: list[bytes]) -> tuple[bytes, Indices]:
-    return b"".join(lines), offsets_of(np.fromiter(map(len, lines), np.int32, len(lines)))
-
-
-def _raw_column(lines: list[bytes], text: bytes, offsets: Indices, unparsed: list[int]) -> pa.Array:
-    """Spell bytes that are not UTF-8 as `\\xNN`. A line that parsed has none."""
-    spelled = {line: lines[line].decode(errors="backslashreplace").encode() for line in unparsed}
-    if any(spelling != lines[line] for line, spelling in spelled.items()):
-        text, offsets = _join(list(map(spelled.get, range(len(lines)), lines)))
-    return pa.StringArray.from_buffers(len(lines), pa.py_buffer(offsets), pa.py_buffer(text))
+def _raw_columns(parsed: Parsed, lines: list[bytes], is_garbage: Mask) -> tuple[pa.Array, pa.Array]:
+    """Give garbage lines whole, so that the writer need not put them together."""
+    raw, codes = parsed.raw, parsed.outline_codes
+    if (cut := is_garbage & (codes != 0)).any():
+        whole = pa.array([lines[line] for line in cut.nonzero()[0].tolist()], pa.string())
+        raw, codes = pc.replace_with_mask(raw, cut, whole), codes * ~cut
+    return raw, wrap_names(codes, parsed.outlines)
 
 
 def _errors(reasons: Reasons, line_count: int) -> pa.Array:

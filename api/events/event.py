@@ -5,9 +5,12 @@ import re
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from store.events.rows import PROPERTY, REFERENCE
+
 Scalar = str | int | float | bool | None
 Group = dict[str, Scalar] | UnsetType | None
 
+GROUPS = {"properties": PROPERTY, "attrs": PROPERTY, "references": REFERENCE, "refs": REFERENCE}
 NAME_LENGTH_MAX = 128
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 

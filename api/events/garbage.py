@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from api.events.event import NAME_LENGTH_MAX, UNREADABLE, Event, Scalar, skip_value
+from api.events.event import GROUPS, NAME_LENGTH_MAX, UNREADABLE, Event, Scalar, skip_value
 from store.events.rows import Mask
 
 BAD_TIME = (
@@ -20,7 +20,6 @@ BAD_NONCE = '"nonce" must be a string, or an integer that fits in 64 signed bits
 DELETION_WITHOUT_NONCE = '"deleted" needs the "nonce" of the event to remove; add it'
 DELETION_FORBIDDEN = '"deleted" needs a credential that has the "delete" operation; use one'
 
-_GROUPS = ("properties", "attrs", "references", "refs")
 _MEMBERS = {
     "event": (str, '"event" must be a string that names the event, such as "page_view"'),
     "time": (str | int | float | None, BAD_TIME),
@@ -100,7 +99,7 @@ def _explain_members(members: dict[str, Raw]) -> str:
             type_, reason = _MEMBERS[key]
             if not _fits(value, type_):
                 return reason
-        elif key not in _GROUPS:
+        elif key not in GROUPS:
             known = ", ".join(Event.__struct_fields__)
             advice = f'move it into "properties", or use one of {known}'
             return f"unknown top-level field {_quoted(key)}; {advice}"

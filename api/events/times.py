@@ -31,26 +31,26 @@ def read_times(times: Values) -> tuple[NDArray[np.int64], Mask]:
     """Give each value's microseconds, and whether it is a valid time."""
     micros = np.full(len(times.kinds), _INVALID_US)
     if (numeric := (times.kinds == INT) | (times.kinds == FLOAT)).any():
-        seconds = times.objects[numeric].astype(np.float64).clip(-1e12, 1e12)
+        seconds = np.where(times.kinds == FLOAT, times.bits.view(np.float64), times.bits)
+        seconds = seconds[numeric].clip(-1e12, 1e12)
         whole = np.floor(seconds)
         fractions = np.rint((seconds - whole) * 1e6)
         micros[numeric] = whole.astype(np.int64) * 1_000_000 + fractions.astype(np.int64)
     if (spelled := times.kinds == STRING).any():
-        micros[spelled] = _read_texts(times.objects[spelled])
+        micros[spelled] = _read_texts(times.texts.drop_null())
     return micros, (micros >= _FIRST_US) & (micros <= _LAST_US)
 
 
-def _read_texts(texts: NDArray[np.object_]) -> NDArray[np.int64]:
+def _read_texts(column: pa.Array) -> NDArray[np.int64]:
     # Arrow is many times faster, but takes only the usual spellings, all zoned or all not, and
     # also takes the year 0.
-    column = pa.array(texts, pa.string())
     for type_ in (TIMESTAMP, pa.timestamp("us")):
         with suppress(pa.ArrowInvalid):
             column[:1].cast(type_)  # failing costs as much for each value as the slow way does
             micros: NDArray[np.int64] = column.cast(type_).to_numpy().view(np.int64)
             if micros.min() >= _SECOND_YEAR_US:
                 return micros
-    return np.fromiter(map(read_text, texts), np.int64, len(texts))
+    return np.fromiter(map(read_text, column.to_pylist()), np.int64, len(column))
 
 
 def read_text(text: str) -> int:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import Struct, UnsetType
 from numpy.typing import NDArray
 
-from store.events.rows import BOOL, FLOAT, INT, LONG, NAMES, STRING, Indices, wrap
+from store.events.rows import BOOL, FLOAT, INT, LONG, NAMES, STRING, Indices, Mask, wrap
 
 # Kinds that never leave the front-end. HUGE is an integer beyond 64 bits.
 HUGE, NULL, ABSENT, OBJECT = range(FLOAT + 1, FLOAT + 5)
@@ -30,9 +30,15 @@ _EXACT_MAX = 2**53
 
 
 class Values(Struct, frozen=True):
-    objects: NDArray[np.object_]
-    kinds: NDArray[np.int8]
-    bits: NDArray[np.int64]  # as in store.event_rows.VALUE
+    """The members of store.events.rows.VALUE."""
+
+    kinds: Indices
+    bits: Indices
+    texts: pa.Array
+
+    def take(self, picks: Indices) -> "Values":
+        texts = self.texts.take(wrap(picks, pa.int64()))
+        return Values(self.kinds.take(picks), self.bits.take(picks), texts)
 
 
 def kinds_of(values: Iterable[object]) -> NDArray[np.int8]:
@@ -54,8 +60,12 @@ def sort_values(values: list[Any]) -> Values:
             kinds[whole[huge]], numbers[huge] = HUGE, 0
             integers = numbers.astype(np.int64)
         bits[whole] = integers
-        kinds[whole[(integers > _EXACT_MAX) | (integers < -_EXACT_MAX)]] = LONG
-    return Values(objects, kinds, bits)
+        kinds[whole[beyond_float(integers)]] = LONG
+    return Values(kinds, bits, pa.array(objects, pa.string(), mask=kinds != STRING))
+
+
+def beyond_float(integers: Indices) -> Mask:
+    return (integers > _EXACT_MAX) | (integers < -_EXACT_MAX)
 
 
 def number_names(names: Iterable[str], total: int) -> tuple[Indices, list[str]]:

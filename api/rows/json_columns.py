@@ -60,13 +60,26 @@ def read_column(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
     return from_values(field.arrow, [t if t is None else field.read(spelling % t) for t in tokens])
 
 
-def _shapes(texts: pa.Array) -> list[bytes]:
+def shapes_of(texts: pa.Array) -> pa.Array:
+    """Give each text with every digit turned into 0."""
     _, data = text_parts(texts)
     digits = data - _ZERO
     digits *= digits < 10
     buffers = [*texts.buffers()[:2], pa.py_buffer(data - digits)]
-    shapes = pa.Array.from_buffers(_BINARY, len(texts), buffers).unique().to_pylist()
-    return [shape for shape in shapes if shape is not None]
+    return pa.Array.from_buffers(_BINARY, len(texts), buffers)
+
+
+def leading_zeros(texts: pa.Array) -> np.ndarray:
+    """Give the places of numbers that start like 01, which JSON forbids and no shape shows."""
+    offsets, data = text_parts(texts)
+    first = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
+    suspects = ((data.take(first, mode="clip") == _ZERO) & (first + 1 < offsets[1:])).nonzero()[0]
+    places: np.ndarray = suspects[data[first[suspects] + 1] - _ZERO < 10]
+    return places
+
+
+def _shapes(texts: pa.Array) -> list[bytes]:
+    return [shape for shape in shapes_of(texts).unique().to_pylist() if shape is not None]
 
 
 def _only_too_fine(shapes: list[bytes]) -> bool:
@@ -83,13 +96,8 @@ def _plain_shape(type_name: str, kind: pa.DataType, quoted: bool) -> re.Pattern[
 
 
 def _leading_zero(texts: pa.Array, shapes: list[bytes]) -> bool:
-    """Tell whether some number starts like 01, which JSON forbids and a shape does not show."""
-    if not any(shape.startswith((b"00", b"-00")) for shape in shapes):
-        return False
-    offsets, data = text_parts(texts)
-    first = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
-    suspects = first[(data.take(first, mode="clip") == _ZERO) & (first + 1 < offsets[1:])]
-    return bool((data[suspects + 1] - _ZERO < 10).any())
+    possible = any(shape.startswith((b"00", b"-00")) for shape in shapes)
+    return possible and len(leading_zeros(texts)) > 0
 
 
 def _far_from_limits(field: Field, column: pa.Array) -> bool:

@@ -37,7 +37,9 @@ LAYOUT = pa.schema(
         "nonce": pa.string(),
         IDENTITY: pa.binary(16),
         LINE_BYTES: pa.int32(),
-        "raw": pa.string(),  # every line has it, since the writer may find that it passes a cap
+        # Every line has these two, since the writer may find that it passes a cap.
+        "raw": pa.string(),  # see store.events.outline
+        "outline": NAMES,
         "error": NAMES,  # empty unless garbage
         "fields": SENT_FIELDS,  # empty for deletions and garbage
     }
@@ -73,3 +75,11 @@ def unwrap_lists(lists: pa.Array) -> tuple[Indices, pa.Array]:
 def owners(lengths: Indices) -> Indices:
     """Give, for each item of some lists, the number of its list."""
     return np.arange(len(lengths)).repeat(lengths)
+
+
+def runs(starts: Indices, lengths: Indices) -> tuple[Indices, Indices]:
+    """Lay ranges end to end, and give for each item the number of its range, and the item."""
+    numbers = owners(lengths)
+    items = (starts - offsets_of(lengths)[:-1].astype(np.int64)).take(numbers)
+    items += np.arange(len(items))
+    return numbers, items

@@ -12,6 +12,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from store.events.nonces import stage_nonces
+from store.events.outline import whole_lines
 from store.events.place_fields import NO_VIEW, by_view, place_fields
 from store.events.rows import DELETE, GARBAGE, Indices, Mask, unwrap_lists, wrap, wrap_lists
 from store.events.sparse import PLACED_FIELDS, SPARSE_ROWS
@@ -166,9 +167,9 @@ def _garbage_change(
     reasons = pa.concat_arrays([capped, errors.dictionary])
     codes = np.where(too_wide, 0, np.where(homeless, 1, errors.indices.to_numpy() + len(capped)))
     picked = garbage.nonzero()[0]
-    received, raw, sizes = (
-        lines.select(["received_at", "raw", LINE_BYTES]).take(wrap(picked, pa.int64())).columns
-    )
+    kept = lines.select(["received_at", "raw", "outline", LINE_BYTES])
+    received, raw, outlines, sizes = kept.take(wrap(picked, pa.int64())).columns
+    raw = whole_lines(raw, outlines)
     columns = [received, raw, reasons.take(wrap(codes[picked], pa.int32())), sizes]
     rows = pa.Table.from_arrays(columns, schema=_GARBAGE_ROWS)
     return Change(view_path(space, ERRORS_VIEW), rows=rows, usage_bytes=int(sizes.to_numpy().sum()))

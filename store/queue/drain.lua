@@ -2,8 +2,9 @@
 -- The writer's turn at the queue: remove what it has logged, answer it, and look at what is next.
 -- Parcels are removed by name, never by position, since Redis may have lost some meanwhile.
 --
--- KEYS: store, queue, parcels, closed, usage, proposals, commands
--- ARGV: owner, why pushes are refused or "", msgpack {logged parcel names, messages, usage}
+-- KEYS: store, queue, parcels, closed, usage, proposals, commands, idle
+-- ARGV: owner, why pushes are refused or "", msgpack {logged parcel names, messages, usage},
+--       the name of this turn
 local INLINE_BYTES = 65536 -- Lua copies and hashes every string, so large parcels go around it
 
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then
@@ -43,6 +44,7 @@ for _, ticket in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
 end
 
 redis.set_repl(redis.REPL_NONE)
+if #waiting == 0 then redis.call('SET', KEYS[8], ARGV[4]) else redis.call('DEL', KEYS[8]) end
 for channel, message in pairs(messages) do
   redis.call('PUBLISH', channel, message)
 end

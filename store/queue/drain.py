@@ -7,6 +7,7 @@ run even when Redis is at its memory limit, since only the writer can empty the 
 import secrets
 from contextlib import suppress
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -59,11 +60,12 @@ class Drain:
         self.client = connect(deployment.redis_url)
         self.keys = keys = Keys(deployment.prefix)
         self._wakes = self.client.pubsub()
-        self._turn = self.client.register_script((files(__package__) / "drain.lua").read_text())
         self._turn_keys = [
             *(keys.store, keys.queue, keys.parcels, keys.closed),
-            *(keys.usage, keys.proposals, keys.commands),
+            *(keys.usage, keys.proposals, keys.commands, keys.idle),
         ]
+        self._turn_names = (b"%x" % number for number in count(secrets.randbits(96)))
+        self._turn_name = b""
         self._owner = ""
         self._mirrored = (-1, -1)
         self._usage_bytes: dict[str, int] = {}
@@ -80,6 +82,10 @@ class Drain:
                 f'the Redis prefix "{keys.prefix}" belongs to another data directory. Use that '
                 f"directory or another --prefix; if it is gone for good, DEL {keys.store}"
             )
+        script = self.client.script_load((files(__package__) / "drain.lua").read_text())
+        # Turns have a connection to themselves: the client's pool would double their cost.
+        self._turns: Any = self.client.connection_pool.get_connection()
+        self._turn = ("EVALSHA", script, len(self._turn_keys), *self._turn_keys, self._owner)
         self._wakes.subscribe(keys.wake)
         self._wakes.get_message(timeout=10)  # from here on, no push goes unnoticed
 
@@ -103,16 +109,25 @@ class Drain:
                 {path: str(size) for path, size in changed},
             )
         )
-        found = self._turn(self._turn_keys, [self._owner, refusing or "", work])
+        self._turn_name = next(self._turn_names)
+        self._turns.send_command(*self._turn, refusing or "", work, self._turn_name)
+        found = self._turns.read_response()
         if found is None:
             raise Displaced("Redis no longer holds this store's namespace")
         tickets, parcels, mail = found
         return Turn(self._deliveries(tickets.decode().split(), parcels), bool(mail))
 
-    def wait(self, timeout_s: float) -> None:
-        """Sleep until something is pushed, or for this long."""
-        while self._wakes.get_message(timeout=timeout_s):
+    def wait(self, timeout_s: float) -> list[Delivery]:
+        """After a turn that found nothing, sleep until there is something, or for this long.
+
+        Give the first parcel pushed since that very turn, if it came with the call to wake.
+        """
+        while message := self._wakes.get_message(timeout=timeout_s):
             timeout_s = 0
+            match message["data"].split(b"\n", 2):
+                case [self._turn_name, tickets, parcel]:
+                    return self._deliveries(tickets.decode().split(), [parcel])
+        return []
 
     def mirror(self, catalog: Catalog, epoch: int) -> None:
         """Tell the front-ends whichever of the two they have not been told on this connection."""

@@ -75,7 +75,7 @@ class Link:
         self._durable = False
         self._durable_until_s = 0.0
         script_keys = (keys.queue, keys.parcels, keys.closed, keys.usage, keys.store, keys.mirror)
-        self._call = ("EVALSHA", _SCRIPT_SHA, len(script_keys), *script_keys)
+        self._call = ("EVALSHA", _SCRIPT_SHA, len(script_keys) + 1, *script_keys, keys.idle)
         self._subscribed = False
         self._heard = False
         self._echo: asyncio.Task[None] | None = None

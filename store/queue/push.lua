@@ -1,6 +1,6 @@
 -- Decide each request of a parcel, and queue those that pass, in one atomic step.
 -- Nothing is written until all are decided, so a refused request uses up no allowance.
-local queue, parcels, closed, usage, store, mirror = unpack(KEYS)
+local queue, parcels, closed, usage, store, mirror, idle = unpack(KEYS)
 local terms, offers = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
 local id, durable, payload = ARGV[3], ARGV[4] == '1', ARGV[5]
 
@@ -8,10 +8,11 @@ local VALUE_LENGTH = 16 -- hex digits
 local VALUES_KEPT = 500000 -- for each credential; the longest unused are forgotten first
 local VALUES_KEPT_S = 90 * 86400
 local VALUE_REFRESH_S = 3600
+local HANDED_BYTES_MAX = 65536
 local STRIDE = 1000 -- unpack() fails on a few thousand arguments
 
 redis.set_repl(redis.REPL_NONE)
-local state = redis.call('MGET', closed, store, mirror)
+local state = redis.call('MGET', closed, store, mirror, idle)
 local mirror_id = state[3] or ''
 
 local function deny_all(reason, detail)
@@ -153,5 +154,12 @@ for key, values in pairs(sent) do
   redis.call('ZREMRANGEBYRANK', key, 0, -VALUES_KEPT - 1)
   redis.call('EXPIRE', key, VALUES_KEPT_S)
 end
-redis.call('PUBLISH', terms.wake, '')
+
+-- A busy writer comes back by itself. An idle one is woken, and handed a small parcel on the way,
+-- which saves it a round trip. The tickets stay in the queue until it is logged, like all others.
+if state[4] then
+  redis.call('DEL', idle)
+  local handed = #payload <= HANDED_BYTES_MAX and {state[4], table.concat(tickets, ' '), payload}
+  redis.call('PUBLISH', terms.wake, handed and table.concat(handed, '\n') or '')
+end
 return {mirror_id, denials}

@@ -1,12 +1,11 @@
 """Rewrite adjacent segments as one, without their deleted rows.
 
-Memory holds one input file, one row group and the compressed output.
+Memory holds one input file and one row group.
 """
 
 from collections.abc import Iterator
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from store.disk import Disk
@@ -17,6 +16,7 @@ from store.segment import (
     ROW_GROUP_ROWS,
     read_segment,
     segment_bytes,
+    stored_schema,
     write_segment,
 )
 
@@ -29,13 +29,12 @@ def merge(
 ) -> Segment:
     """Write the segment that can take the place of `inputs`, as their deletions now stand."""
     fields = [*arrow_schema(schema), *INTERNAL_FIELDS.values()]
-    stored = [
-        pq.read_schema(pa.BufferReader(segment_bytes(disk, path, segment))) for segment in inputs
-    ]
+    stored = [stored_schema(disk, path, segment) for segment in inputs]
     names = [set(own.names) for own in stored]
     wanted = pa.schema([field for field in fields if any(field.name in own for own in names)])
     only = inputs[0]
     if len(inputs) == 1 and only.widenings < schema.widenings and stored[0] == wanted:
+        segment_bytes(disk, path, only)
         return replace(only, widenings=schema.widenings)  # it lacks the column that was widened
 
     pieces = (
@@ -48,6 +47,8 @@ def merge(
     merged = write_segment(disk, path, groups, widenings=schema.widenings, tier=tier, prefix=prefix)
     if merged is None or merged.row_count != sum(segment.live_count for segment in inputs):
         raise ValueError(f"the segments of {path} do not hold the rows that the manifest counts")
+    for segment in inputs:
+        disk.uncache(f"{path}/{segment.name}")
     return merged
 
 

@@ -23,6 +23,9 @@ _MARK = b"RGFRAME\0"
 _FILE_HEADER = struct.Struct("<8sIQ")  # kind, format, checksum of the file's name
 _FRAME_FIELDS = struct.Struct("<8sQQQ")  # mark, position, length, checksum of the content
 _FRAME_HEADER_BYTES = _FRAME_FIELDS.size + 8  # the fields, then their checksum
+# Only recovery reads the log. Writing into pages that were just freed is several times cheaper
+# than into ones that were never used.
+_CACHED_BYTES = 1 << 20
 
 
 def log_path(first_position: int) -> str:
@@ -45,20 +48,23 @@ class Log:
         self._seed = _seed(writer_id)
         self.position = position
         self.file_bytes = 0
-        self._file = disk.append(self._create_next())
+        self._path = self._create_next()
+        self._file = disk.append(self._path)
 
     def append(self, content: bytes) -> None:
         """Return once the frame is durable."""
         self._write(content)
         self.position += 1
-        self.file_bytes += len(content)
+        before, self.file_bytes = self.file_bytes, self.file_bytes + len(content)
+        if before // _CACHED_BYTES < self.file_bytes // _CACHED_BYTES:
+            self._disk.uncache(self._path)
 
     def roll(self) -> None:
         """Start a new file, so that the frames so far can be removed after a checkpoint."""
         if self.file_bytes:
             path = self._create_next()
             self._write(b"")
-            sealed, self._file = self._file, self._disk.append(path)
+            sealed, self._file, self._path = self._file, self._disk.append(path), path
             sealed.close()
             self.file_bytes = 0
 
@@ -73,7 +79,7 @@ class Log:
     def _write(self, content: bytes) -> None:
         checksum = xxh3_64_intdigest(content, self._seed)
         fields = _FRAME_FIELDS.pack(_MARK, self.position + 1, len(content), checksum)
-        self._file.write(fields + _signature(fields, self._seed) + content)
+        self._file.write(fields + _signature(fields, self._seed), content)
         self._file.sync()
 
 

@@ -110,7 +110,8 @@ class Handle:
     def __init__(self, machine, path, file):
         self._machine, self._path, self._file = machine, path, file
 
-    def write(self, data):
+    def write(self, *pieces):
+        data = b"".join(pieces)
         was_crashed = self._machine.crashed
         try:
             self._machine.operate("write")
