@@ -7,6 +7,7 @@ request can be refused, and takes a request with `Upgrade: h2c` to have no body.
 import asyncio
 import math
 from collections import deque
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote
@@ -40,10 +41,14 @@ _SMALL_BUFFER = _BUFFER[: 32 << 10]
 
 class Connection(asyncio.BufferedProtocol):
     def __init__(
-        self, config: Config, server_state: ServerState, app_state: dict[str, Any], **_: object
+        self,
+        config: Config,
+        server_state: ServerState,
+        app_state: dict[str, Any],
+        on_close: Callable[[], object],
     ) -> None:
         self._app = config.loaded_app
-        self._server = server_state
+        self._server, self._on_close = server_state, on_close
         self._front: Front = app_state["front"]
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
@@ -71,6 +76,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(cast(Any, self))
+        self._on_close()
         self._timer.cancel()
         self._stop_hearing(refuse("incomplete_body"))
         self._exchanges.clear()

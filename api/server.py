@@ -36,12 +36,10 @@ class _Server(Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
-        protocol = partial(Connection, self.config, self.server_state, self.lifespan.state)
+        report = partial(self._is_ahead, 0)
+        report()
+        protocol = partial(Connection, self.config, self.server_state, self.lifespan.state, report)
         self._acceptors = [Acceptor(each, protocol, self._is_ahead) for each in sockets or []]
-
-    async def on_tick(self, counter: int) -> bool:
-        self._is_ahead(0)
-        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._seats.leave(self._seat)
@@ -50,7 +48,8 @@ class _Server(Server):
         await super().shutdown(sockets)
 
     def _is_ahead(self, opening: int) -> bool:
-        return self._seats.report(self._seat, len(self.server_state.connections) + opening)
+        connections = len(self.server_state.connections) + opening
+        return not self.should_exit and self._seats.report(self._seat, connections)
 
 
 class Worker(UvicornWorker):  # type: ignore[misc]
