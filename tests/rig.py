@@ -106,8 +106,8 @@ def work_on(disk, job, now_us):
 class Rig:
     """A writer on one disk. `open` again without `close` is a kill -9."""
 
-    def __init__(self, disk, config=CONFIG):
-        self.disk, self.config, self.clock = disk, config, HandClock()
+    def __init__(self, disk, config=CONFIG, clock=None):
+        self.disk, self.config, self.clock = disk, config, clock or HandClock()
         self.jobs, self.writer = [], None
         self._sequences = count(1)
         self.open()

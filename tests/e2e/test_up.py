@@ -13,6 +13,7 @@ import pytest
 
 from tests.harness import ROWGATE, Http, Process, eventually, free_port, run_rowgate
 from tests.harness.process_table import children, descendants, survivors
+from workers.worker import NICENESS
 
 
 class Up(Process, Http):
@@ -95,6 +96,13 @@ def test_a_second_up_on_the_same_data_is_refused(up):
     assert result.returncode == 1
     assert "another `rowgate up` is using" in result.stderr
     assert up.ready()
+
+
+def test_the_worker_gives_way_to_the_others(up):
+    (worker,) = (pid for pid, line in children(up.pid).items() if " worker" in line)
+    eventually(lambda: os.getpriority(os.PRIO_PROCESS, worker) > os.nice(0))
+    if (group := Path(f"/proc/{worker}/autogroup")).exists():
+        eventually(lambda: group.read_text().endswith(f" nice {NICENESS}\n"))
 
 
 def test_every_process_that_is_killed_comes_back(up):
