@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from api.rows.body import NDJSON, RowsBody, check_row_count
 from api.rows.json_exact import ExactReader, Row, after_space, table_of
-from api.rows.json_uniform import Piece, read_uniform
+from api.rows.json_spans import Piece
+from api.rows.json_uniform import read_uniform
 from api.rows.json_varied import read_varied
 from api.rows.layout import Layout
 from api.rows.problems import Problems
@@ -16,6 +17,7 @@ from api.rows.values import Unfit, describe
 BULK_BYTES_MIN = 3 << 10  # below this, reading by column costs more than it saves
 PIECE_BYTES = 2 << 20
 SUSPECT_PIECE_BYTES = 48 << 10  # a piece with a problem is read again in these steps
+_FAST_BYTES_MAX = 4 << 20  # the place of a quote takes eight bytes
 _PIECE_GROWN_BYTES = 128 << 20
 _ELEMENT_END = re.compile(rb"\}[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
 
@@ -138,6 +140,8 @@ def _before_space(data: bytes, end: int) -> int:
 def _read_fast(
     layout: Layout, pieces: list[Piece], lines: bool
 ) -> tuple[pa.Table, list[int]] | None:
+    if sum(map(len, pieces)) > _FAST_BYTES_MAX:
+        return None
     for read in (read_uniform, read_varied):
         try:
             return read(layout, pieces, lines)

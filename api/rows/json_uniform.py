@@ -9,25 +9,19 @@ read by its column's rules. Text that does not fit raises Unfit, and goes to ano
 """
 
 import re
-from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from api.rows.arrays import STRING, from_numbers, from_values, text_parts
-from api.rows.json_columns import read_column
 from api.rows.json_exact import match_member
-from api.rows.layout import Field, Layout
+from api.rows.json_spans import JOINT_BYTES_MAX, Piece, read_spans, spans_of
+from api.rows.layout import Layout
 from api.rows.values import Unfit
 
-_TEXT_BYTES_MAX = 4 << 20  # the place of a quote takes eight bytes
-_JOINT_BYTES_MAX = 512
 _BETWEEN_LINES = re.compile(rb"[ \t\r]*+\n[ \t\r\n]*+(?=\{)")
 _BETWEEN_ELEMENTS = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
-
-Piece = bytes | memoryview
 
 
 class _Template(Struct, frozen=True):
@@ -38,9 +32,7 @@ class _Template(Struct, frozen=True):
 
 
 def read_uniform(layout: Layout, pieces: list[Piece], lines: bool) -> tuple[pa.Table, list[int]]:
-    """Read pieces, each a run of rows with no space or bracket around it, and count their rows."""
-    if sum(map(len, pieces)) > _TEXT_BYTES_MAX:
-        raise Unfit
+    """Read pieces, and count the rows of each."""
     template = _template(layout, pieces[0], lines)
     text = template.between.join([*pieces, template.opening])
     starts, ends = _find_values(text, template)
@@ -53,21 +45,12 @@ def read_uniform(layout: Layout, pieces: list[Piece], lines: bool) -> tuple[pa.T
     if starts[0].take(first_rows, mode="clip").tolist() != first_values:
         raise Unfit
 
-    # An array whose every other element is a value, from which Arrow copies those.
-    offsets = np.empty((row_count, 2), np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    columns = {}
-    for place, (number, quoted) in enumerate(template.values.items()):
-        offsets[:, 0], offsets[:, 1] = starts[place], ends[place]
-        spans = pa.Array.from_buffers(STRING, 2 * row_count - 1, buffers)
-        texts = spans.take(_even_numbers(row_count.bit_length())[:row_count])
-        columns[number] = _read(layout.fields[number], texts, quoted)
-    arrays = [
-        columns[number] if number in columns else pa.nulls(row_count, field.arrow)
-        for number, field in enumerate(layout.fields)
-    ]
+    bounds = np.empty((row_count, len(starts), 2), np.int32)
+    bounds[:, :, 0], bounds[:, :, 1] = starts.T, ends.T
+    in_row = np.arange(0, 2 * len(starts), 2, dtype=np.int32)
+    picks = np.add.outer(in_row, np.arange(0, bounds.size, 2 * len(starts), dtype=np.int32))
     counts = [after - first for first, after in pairwise([*first_rows.tolist(), row_count])]
-    return pa.Table.from_arrays(arrays, schema=layout.arrow), counts
+    return read_spans(layout, spans_of(text, bounds), template.values, picks), counts
 
 
 def _template(layout: Layout, piece: Piece, lines: bool) -> _Template:
@@ -88,14 +71,12 @@ def _template(layout: Layout, piece: Piece, lines: bool) -> _Template:
         joints.append(bytes(piece[joint_start : member.start(2) + quoted]))
         joint_start, at = member.end(2) - quoted, member.end()
     opening, closing = joints.pop(0), bytes(piece[joint_start:at])
-    if not layout.required <= values.keys():
-        raise Unfit
     if lines and b"\n" in b"".join([opening, *joints, closing]):
         raise Unfit
     gap = (_BETWEEN_LINES if lines else _BETWEEN_ELEMENTS).match(piece, at)
     between = gap[0] if gap else b"\n" if lines else b","
     joints.append(closing + between + opening)
-    if max(map(len, joints)) > _JOINT_BYTES_MAX:
+    if max(map(len, joints)) > JOINT_BYTES_MAX:
         raise Unfit
     return _Template(values, opening, between, joints)
 
@@ -123,28 +104,3 @@ def _find_values(text: bytes, template: _Template) -> tuple[np.ndarray, np.ndarr
     if ends[-1, -1] + len(joints[-1]) != len(text) or (ends < starts).any():
         raise Unfit
     return starts, ends
-
-
-def _read(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
-    if field.type != "string" or not quoted:
-        return read_column(field, texts, quoted)
-    _, data = text_parts(texts)
-    # As signed bytes, all that is not ASCII also lies below the space.
-    printable = not len(data) or data.view(np.int8).min() >= ord(" ")
-    if not printable and data.min() < ord(" "):
-        raise Unfit
-    if b"\\" in data.tobytes():
-        contents = texts.view(pa.binary()).to_pylist()
-        unescaped = [field.read(b'"%s"' % text) if 0x5C in text else text for text in contents]
-        texts = from_values(STRING, unescaped)
-    if not printable:
-        try:
-            texts.validate(full=True)
-        except pa.ArrowInvalid:
-            raise Unfit from None
-    return texts
-
-
-@lru_cache
-def _even_numbers(count_bits: int) -> pa.Array:
-    return from_numbers(pa.int32(), np.arange(0, 2 << count_bits, 2, dtype=np.int32))

@@ -1,125 +1,116 @@
-"""The reader for valid JSON rows of any spelling: members in any order, left out, or null.
+"""The reader for JSON rows of any spelling: members in any order, left out, or null.
 
-msgspec does the parsing. It keeps the last of a repeated member without a word, so the quotes are
-counted: if the text has more than the rows account for, something was dropped.
+The quotes give the names, and around each name lies a joint, such as `,"status":` or `}\\n{"id":`.
+Few joints are distinct, and each of those is parsed. What lies between two joints is a value. As in
+json_uniform, every byte is checked as part of the one or the other, so a wrong guess only raises
+Unfit.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
-from operator import attrgetter
-from typing import Annotated, Any
+import re
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from msgspec import UNSET, Meta, Raw, UnsetType
 
-from api.rows.arrays import STRING, bitmap, from_texts, from_values, text_parts
-from api.rows.json_columns import read_column
-from api.rows.json_uniform import Piece
-from api.rows.layout import Field, Layout
+from api.rows.arrays import from_numbers, numbers
+from api.rows.json_spans import JOINT_BYTES_MAX, NO_VALUE, Piece, read_spans, spans_of
+from api.rows.layout import Layout
 from api.rows.values import Unfit
 
-Decode = Callable[[bytes], Any]
-
-# Floats and decimals stay Raw, since their rules are about the digits as they were written.
-_PYTHON_TYPES: dict[str, Any] = {
-    "string": str,
-    "date": str,
-    "timestamp": str,
-    "bool": bool,
-    "int32": Annotated[int, Meta(ge=-(1 << 31), le=(1 << 31) - 1)],
-    "int64": Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)],
+_IN_ROW, _NEW_ROW, _NEW_PIECE = 1, 2, 3  # kinds of joint, which are also their groups in a match
+_JOINT = rb'_(?:(,)|\}(?:(%b)|(\0))\{)_("\w++")_:_'
+_JOINTS = {
+    True: re.compile((_JOINT % rb"_\n[ \t\r\n]*+").replace(b"_", rb"[ \t\r]*+")),
+    False: re.compile((_JOINT % rb"_,_").replace(b"_", rb"[ \t\r\n]*+")),
 }
-_LEFT_OUT = Raw(b"")
+_SPACE = np.array([byte in b" \t\r\n" for byte in range(256)])
+_BEFORE_NAME = _SPACE | np.array([byte in b",{}\0" for byte in range(256)])
+_QUOTE = ord('"')
 
 
 def read_varied(layout: Layout, pieces: list[Piece], lines: bool) -> tuple[pa.Table, list[int]]:
-    """Read runs of rows and count them, as read_uniform does. Raise Unfit at any problem."""
-    decode_row, decode_array = _decoders(layout)
-    rows: list[Any] = []
-    counts = []
-    texts = list(map(bytes, pieces))
-    try:
-        for text in texts:
-            before = len(rows)
-            if lines:
-                rows += map(
-                    decode_row, [line for line in text.split(b"\n") if line.strip(b" \t\r")]
-                )
-            else:
-                rows += decode_array(b"[%s]" % text)
-            counts.append(len(rows) - before)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise Unfit from None
-    if not all(counts):
+    """Read pieces and count their rows, as read_uniform does."""
+    # With these two ends, the first and the last value lie between joints like all others.
+    text = b"\0".join([b"0}", *pieces, b'{"%b":0' % layout.fields[0].name.encode()])
+    bounds, quoted = _find_values(text)
+    kinds, fields = _read_joints(layout, spans_of(text, bounds), lines)
+    rows = (kinds != _IN_ROW).cumsum() - 1
+    first_rows = rows[kinds == _NEW_PIECE]
+    if len(first_rows) != len(pieces) + 1 or (kinds[0], kinds[-1]) != (_NEW_PIECE, _NEW_PIECE):
         raise Unfit
-    arrays, quotes = [], 0
-    for number, field in enumerate(layout.fields):
-        read = _read_parsed if field.type in _PYTHON_TYPES else _read_raw
-        column, strings = read(field, list(map(attrgetter(f"c{number}"), rows)))
-        arrays.append(column)
-        quotes += 2 * strings
-    if quotes != _count_unescaped_quotes(b"".join(texts)):
+
+    row_count, fields = int(rows[-1]), fields[:-1]
+    cells = fields * row_count + rows[:-1]
+    picks = np.full(len(layout.fields) * row_count, NO_VALUE, np.int32)
+    picks[cells] = np.arange(1, 2 * len(cells), 2, dtype=np.int32)
+    if np.count_nonzero(picks != NO_VALUE) != len(cells):  # a row has a member twice
         raise Unfit
-    return pa.Table.from_arrays(arrays, schema=layout.arrow), counts
+    starts, ends = bounds[1:-1:2], bounds[2::2]
+    nulls = _find_nulls(text, starts, ends)
+    picks[cells[nulls]] = NO_VALUE
+
+    # A column whose values are all strings is read without their quotes.
+    counts = np.bincount(fields, minlength=len(layout.fields))
+    np.subtract.at(counts, fields[nulls], 1)
+    all_quoted = counts == np.bincount(fields[quoted], minlength=len(counts))
+    stripped = quoted & all_quoted.take(fields)
+    starts += stripped
+    ends -= stripped
+    used = counts.nonzero()[0]
+    sent = dict(zip(used.tolist(), all_quoted[used].tolist(), strict=True))
+    table = read_spans(layout, spans_of(text, bounds), sent, picks.reshape(-1, row_count)[used])
+    return table, np.diff(first_rows).tolist()
 
 
-@lru_cache(maxsize=4096)
-def _decoders(layout: Layout) -> tuple[Decode, Decode]:
-    members: list[Any] = []
-    for number, field in enumerate(layout.fields):
-        kind = _PYTHON_TYPES.get(field.type, Raw)
-        default: Any = msgspec.NODEFAULT
-        if not field.required:
-            kind, default = (Raw, _LEFT_OUT) if kind is Raw else (kind | None | UnsetType, UNSET)
-        members.append((f"c{number}", kind, msgspec.field(default=default, name=field.name)))
-    row: Any = msgspec.defstruct("Row", members, kw_only=True, forbid_unknown_fields=True, gc=False)
-    return msgspec.json.Decoder(row).decode, msgspec.json.Decoder(list[row]).decode
-
-
-def _read_parsed(field: Field, values: list[Any]) -> tuple[pa.Array, int]:
-    """Give a column, and how many strings the text must hold for it, its names included."""
-    names = len(values)
-    if not field.required:
-        names -= len([value for value in values if value is UNSET])
-        if names < len(values):
-            values = [None if value is UNSET else value for value in values]
-    if _PYTHON_TYPES[field.type] is not str:
-        return from_values(field.arrow, values), names
-    validity = None
-    if not field.required:
-        validity = bitmap([value is not None for value in values])
-        values = [value or "" for value in values]
-    texts = from_texts(list(map(str.encode, values)), validity)
-    strings = names + len(texts) - texts.null_count
-    if field.type == "string":
-        return texts, strings
-    if b"\\" in text_parts(texts)[1].tobytes():  # it would be unescaped a second time
+def _find_values(text: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Give the bounds of joints and values in turn, and which values are one string each."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    data = np.frombuffer(text, np.uint8)
+    quotes = (data == _QUOTE).nonzero()[0]
+    if len(quotes) % 2:
         raise Unfit
-    return read_column(field, texts, quoted=True), strings
+    opens, closes = quotes[::2], quotes[1::2]
+    following = _skip(data, closes + 1, _SPACE, 1)
+    names = (data.take(following) == ord(":")).nonzero()[0]
+    if len(names) < 2:
+        raise Unfit
+    bounds = np.empty(2 * len(names), np.int32)
+    bounds[::2] = _skip(data, opens[names] - 1, _BEFORE_NAME, -1) + 1
+    bounds[1::2] = _skip(data, following.take(names) + 1, _SPACE, 1)
+    if bounds[0] != 1 or bounds[-1] != len(text) - 1 or (bounds[1:] <= bounds[:-1]).any():
+        raise Unfit
+    strings = names[:-1] + 1
+    return bounds, (opens[strings] == bounds[1:-1:2]) & (closes[strings] + 1 == bounds[2::2])
 
 
-def _read_raw(field: Field, values: list[Raw]) -> tuple[pa.Array, int]:
-    texts = from_texts(values)
-    offsets, data = text_parts(texts)
-    sent = offsets[1:] > offsets[:-1]
-    names = int(np.count_nonzero(sent))
-    if names < len(values):
-        texts = pa.Array.from_buffers(STRING, len(texts), [bitmap(sent), *texts.buffers()[1:]])
-    quoted = int(np.count_nonzero(data == ord('"'))) // 2
-    if quoted and field.type != "float64":
-        # Without its quotes a plain decimal is a bare number, and reads the same.
-        bare = pc.ascii_trim(texts, '"')
-        if data.tobytes().count(b'"null"') == 0 and b"\\" not in data.tobytes():
-            try:
-                return read_column(field, bare, quoted=False), names + quoted
-            except Unfit:
-                pass  # "+1" or "01" may still be fine as a string
-    return read_column(field, texts, quoted=False), names + quoted
+def _skip(data: np.ndarray, places: np.ndarray, skipped: np.ndarray, step: int) -> np.ndarray:
+    """Move each place on until it holds a byte that is not one of those skipped."""
+    moving = skipped.take(data.take(places)).nonzero()[0]
+    for _ in range(JOINT_BYTES_MAX):
+        if not len(moving):
+            return places
+        places[moving] = moved = places.take(moving) + step
+        moving = moving[skipped.take(data.take(moved))]
+    raise Unfit
 
 
-def _count_unescaped_quotes(text: bytes) -> int:
-    quotes = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord('"')))
-    return quotes - text.replace(b"\\\\", b"").count(b'\\"') if b"\\" in text else quotes
+def _read_joints(layout: Layout, spans: pa.Array, lines: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Give each joint's kind, and the number of the field that it names."""
+    evens = from_numbers(pa.int32(), np.arange(0, len(spans), 2, dtype=np.int32))
+    joints = spans.view(pa.binary()).take(evens).dictionary_encode()
+    kinds, fields = [], []
+    for joint in joints.dictionary.to_pylist():
+        found = _JOINTS[lines].fullmatch(joint)
+        if found is None or found[4] not in layout.quoted_numbers:
+            raise Unfit
+        kinds.append(next(kind for kind in (_IN_ROW, _NEW_ROW, _NEW_PIECE) if found[kind]))
+        fields.append(layout.quoted_numbers[found[4]])
+    codes = numbers(joints.indices, np.int32)
+    return np.array(kinds, np.int8).take(codes), np.array(fields).take(codes)
+
+
+def _find_nulls(text: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    words = np.ndarray(len(text) - 3, "<u4", text, strides=(1,))
+    short = (ends - starts == len(b"null")).nonzero()[0]
+    nulls: np.ndarray = short[words[starts[short]] == int.from_bytes(b"null", "little")]
+    return nulls

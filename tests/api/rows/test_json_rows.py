@@ -164,6 +164,23 @@ def test_every_reader_refuses_what_would_have_to_be_converted(kind):
                 read(layout_for(schema, False), [row, row], True)
 
 
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"separators": (" , ", " : ")}])
+def test_rows_with_gaps_and_in_any_order_are_read_by_column(options):
+    rows = [
+        {"id": 1, "status": 'a "b": {c},\\', "note": None},
+        {"note": "null", "status": "", "id": -2},
+        {"status": "\0", "id": 3},
+    ]
+    text = json.dumps(rows, **options)[1:-1].strip().encode()
+    table, counts = read_varied(layout_for(ITEMS, False), [text, text], False)
+    assert counts == [3, 3]
+    assert table.select([0, 1, 2]).to_pylist() == [{"note": None} | row for row in rows] * 2
+
+
+def test_a_zero_byte_does_not_part_rows():
+    assert problems(b"\n".join([GOOD + b"\0" + GOOD] * 300))
+
+
 @pytest.mark.parametrize("copies", [1, 500])
 def test_a_key_may_not_lose_digits_of_its_timestamp(copies):
     schema = Schema((Column("at", "timestamp", True),), key=("at",))
@@ -332,6 +349,8 @@ def random_body(chance, schema, media_type, spelling):
             members.append(f'"{column.name}"{colon}{chance.choice(tokens)}')
         if chance.random() < strays:
             members = chance.choices(members, k=chance.randrange(len(members) + 2))
+        if chance.random() < 3 * strays:
+            chance.shuffle(members)
         rows.append(encoded("{" + comma.join(members) + "}"))
     data = bytearray(
         b"[%s]" % encoded(comma).join(rows) if media_type == JSON else b"\n".join(rows)
@@ -361,7 +380,8 @@ def test_fast_readers_and_company_change_no_verdict_and_no_row(seed, monkeypatch
         columns = tuple(Column(f"c{n}", k, chance.random() < 0.5) for n, k in enumerate(kinds))
         schema = Schema(columns, ("c0",) if chance.random() < 0.3 else ())
         media_type = chance.choice([JSON, NDJSON])
-        spelling = (*chance.choice([(":", ","), (": ", ", ")]), chance.choice([0, 0, 0.1]))
+        marks = chance.choice([(":", ","), (": ", ", "), (" :\t", "  , ")])
+        spelling = (*marks, chance.choice([0, 0, 0.1]))
         bodies = [random_body(chance, schema, media_type, spelling) for _ in range(3)]
 
         monkeypatch.setattr(json_body, "BULK_BYTES_MIN", 1 << 30)
