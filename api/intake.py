@@ -9,13 +9,14 @@ import logging
 from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import Executor
+from http import HTTPStatus
 from typing import Any
 
 from api.body import SMALL_BYTES
 from api.codes import refuse
 from api.packing import Entry, Packed, Target, decode, pack, storage_limit_bytes
 from api.refusal import Refusal
-from api.rows import RowsBody
+from api.rows.body import ARROW, RowsBody, held_to_its_size
 from store.catalog import Catalog
 from store.queue.keys import SLOTS
 from store.queue.offer import WORTH_WAITING, Denial, Terms
@@ -23,7 +24,6 @@ from store.queue.outbox import Outbox
 
 PATIENCE_S = 0.25  # how long a request waits for a slot
 GROUP_BYTES = 512 << 10
-ARROW = "application/vnd.apache.arrow.stream"
 
 log = logging.getLogger("rowgate")
 
@@ -39,11 +39,12 @@ class Intake:
 
     def submit(self, catalog: Catalog, target: Target, entry: Entry) -> None:
         """See to it that the entry gets its answer, or a Refusal as its exception."""
-        # Compressed Arrow buffers can make a small body as much work as the largest.
-        is_arrow = isinstance(entry.body, RowsBody) and entry.body.media_type == ARROW
-        if entry.body_bytes > SMALL_BYTES or is_arrow or target.action == "replace":
+        if entry.body_bytes > SMALL_BYTES or target.action == "replace":
             self._start(self._send(catalog, target, [entry], in_thread=True))
             return
+        if isinstance(entry.body, RowsBody) and entry.body.media_type == ARROW:
+            # A few bytes of Arrow can stand for the largest batch, which would hold up the lane.
+            entry.full_body, entry.body = entry.body, held_to_its_size(entry.body)
         name = (id(catalog), target)
         if (lane := self._lanes.get(name)) is None:
             lane = self._lanes[name] = deque()
@@ -84,7 +85,7 @@ class Intake:
             if in_thread:
                 packed = await self._decode_large(catalog, target, terms, entries[0])
             else:
-                packed = _refuse_bad(*decode(catalog, target, entries))
+                packed = self._decode_small(catalog, target, entries)
         except Exception as error:
             if len(entries) > 1:
                 for entry in entries:  # so that the one at fault does not take the others with it
@@ -103,6 +104,16 @@ class Intake:
                 for entry in entries:
                     _deny(entry, Denial("lost"))
 
+    def _decode_small(self, catalog: Catalog, target: Target, entries: list[Entry]) -> Packed:
+        packed, refused = decode(catalog, target, entries)
+        for entry, refusal in refused:
+            if entry.full_body and refusal.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                entry.body, entry.values = entry.full_body, ""
+                self._start(self._send(catalog, target, [entry], in_thread=True))
+            else:
+                _fail(entry, refusal)
+        return packed
+
     async def _decode_large(
         self, catalog: Catalog, target: Target, terms: Terms, entry: Entry
     ) -> Packed:
@@ -112,9 +123,11 @@ class Intake:
                 _deny(entry, denial)
                 return pack(catalog, target, None, [])
         patience_s = entry.patience_ends_s - self._loop.time()
-        decoded = await self._loop.run_in_executor(self._threads, decode, catalog, target, [entry])
+        decoding = self._loop.run_in_executor(self._threads, decode, catalog, target, [entry])
+        packed, refused = await decoding
         entry.patience_ends_s = self._loop.time() + patience_s
-        packed = _refuse_bad(*decoded)
+        if refused:
+            raise refused[0][1]
         room_bytes = terms.public_bytes if target.public else terms.bytes
         if len(packed.parcel) >= room_bytes:
             raise refuse("body_too_large", limit=room_bytes)
@@ -160,12 +173,6 @@ class Intake:
                 return waiting[position:]
             _deny(entry, denial)
         return []
-
-
-def _refuse_bad(packed: Packed, refused: list[tuple[Entry, Refusal]]) -> Packed:
-    for entry, refusal in refused:
-        _fail(entry, refusal)
-    return packed
 
 
 def _fail(entry: Entry, refusal: Refusal) -> None:

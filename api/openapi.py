@@ -10,8 +10,8 @@ from falcon.asgi import Request, Response
 from api import replies
 from api.access import LOCAL
 from api.front import Front
-from api.intake import ARROW
 from api.routes import API_ROUTES, EVENTS_PATH, QUERY_PATH, ROWS_PATH, Route
+from api.rows.body import ARROW
 from store.catalog import Catalog, Credential
 from store.schema import Column, Schema
 

@@ -49,6 +49,7 @@ class Entry:
     hold: Hold
     answer: asyncio.Future[Answer]
     patience_ends_s: float
+    full_body: RowsBody | None = None  # if `body` is tried under lower limits first
     # Decoding fills in the rest.
     row_count: int = 0
     first_row: int = 0

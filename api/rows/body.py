@@ -22,6 +22,13 @@ class RowsBody(Struct, frozen=True, gc=False):
     bytes_max: int = 64 << 20
 
 
+def held_to_its_size(body: RowsBody) -> RowsBody:
+    """Lower a body's limits to about what JSON of its size could hold."""
+    rows_max = min(body.rows_max, len(body.data) // len(b"{},"))
+    bytes_max = min(body.bytes_max, _GROWTH_MAX * len(body.data))
+    return RowsBody(body.media_type, body.data, rows_max, bytes_max)
+
+
 def check_row_count(body: RowsBody, layout: Layout, row_count: int) -> None:
     """Raise a 413 if the body may not hold this many rows."""
     fitting = max(_GROWTH_MAX * body.bytes_max, _GROWTH_FREE_BYTES) // layout.row_bytes

@@ -109,7 +109,7 @@ def _fitted(column: Column, kind: int, reference: bool) -> Column:
     return column
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _positions_by_field(schema: Schema) -> dict[str, tuple[int, ...]]:
     positions: dict[str, tuple[int, ...]] = {}
     for position, column in enumerate(schema.columns):

@@ -1,12 +1,15 @@
 """What one log frame holds: decisions, so that replaying it needs no clock and no config."""
 
+from itertools import groupby
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 from pyroaring import BitMap64
 
+from store.disk import Bytes
 from store.parcel import pack_rows, unpack_rows
 from store.write.change import Change
 from store.write.ledger import Receipt
@@ -19,6 +22,34 @@ class Frame(Struct, frozen=True):
     receipts: list[Receipt]
 
 
+class _Logged(Struct, frozen=True):
+    """A frame with its rows set apart, so that those of a thousand views are packed in one call."""
+
+    frame: Frame
+    row_counts: list[int]  # for each change
+    tables: list[pa.Table]  # the changes' rows in order, joined where they have one Arrow schema
+
+
+def encode_frame(frame: Frame) -> bytes:
+    changes = [replace(change, rows=None) for change in frame.changes]
+    row_counts = [len(change.rows or ()) for change in frame.changes]
+    filled = (change.rows for change in frame.changes if change.rows)
+    tables = [pa.concat_tables(alike) for _, alike in groupby(filled, lambda rows: rows.schema)]
+    return _encode(_Logged(replace(frame, changes=changes), row_counts, tables))
+
+
+def decode_frame(content: Bytes) -> Frame:
+    logged = _decode(content)
+    changes, tables, rest = [], iter(logged.tables), None
+    for change, count in zip(logged.frame.changes, logged.row_counts, strict=True):
+        rows = None
+        if count:
+            rest = rest or next(tables)
+            rows, rest = rest.slice(0, count), rest.slice(count)
+        changes.append(replace(change, rows=rows))
+    return replace(logged.frame, changes=changes)
+
+
 def _pack(value: pa.Table | BitMap64) -> bytes | memoryview:
     return value.serialize() if isinstance(value, BitMap64) else pack_rows(value)
 
@@ -29,5 +60,5 @@ def _unpack(shape: type, packed: Any) -> pa.Table | BitMap64 | None:
     return BitMap64.deserialize(packed) if shape is BitMap64 else unpack_rows(packed)
 
 
-encode_frame = msgspec.msgpack.Encoder(enc_hook=_pack).encode
-decode_frame = msgspec.msgpack.Decoder(Frame, dec_hook=_unpack).decode
+_encode = msgspec.msgpack.Encoder(enc_hook=_pack).encode
+_decode = msgspec.msgpack.Decoder(_Logged, dec_hook=_unpack).decode

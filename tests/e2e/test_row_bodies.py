@@ -4,6 +4,7 @@ import json
 
 import pyarrow as pa
 
+from api.body import SMALL_BYTES
 from api.rows.body import ARROW, JSON, NDJSON
 from store.parcel import pack_rows
 
@@ -36,3 +37,12 @@ def test_rows_are_the_same_in_every_format_and_a_cut_stream_deletes_nothing(serv
     assert counts("POST", JSON, json.dumps(rows[:2]).encode()) == (0, 0, 0)
     assert counts("DELETE", JSON, b'[{"id": 1}, {"id": -1}]') == (0, 1, 1)
     assert counts("PUT", JSON, b"[]") == (0, 1999, 0)
+
+
+def test_a_small_arrow_stream_may_stand_for_a_large_batch(serve):
+    server = serve(CONFIG)
+    names = pa.array(["x" * 1000] * 2000).dictionary_encode()
+    stream = bytes(pack_rows(pa.table({"id": range(2000), "name": names})))
+    assert len(stream) < SMALL_BYTES
+    reply = server.post("/v1/tables/items/rows", stream, headers={"Content-Type": ARROW})
+    assert reply.json["written"] == 2000
