@@ -46,7 +46,8 @@ class Epochs:
         self._cut: Cut | None = None
         self._running: Future[Manifest] | None = None
         self._not_before_s = self._rolled_s = clock.steady_s()
-        self._backlog_since_s = self._cut_since_s = self._rolled_s
+        self._backlog_since_s = self._cut_since_s = self._cut_at_s = self._rolled_s
+        self._commit_s = 0.0  # how long the last epoch took to store
 
     def configure(self, catalog: Catalog) -> None:
         self.catalog_version, self._expiries_s = catalog.version, catalog.expiries_s()
@@ -76,7 +77,9 @@ class Epochs:
         if self._cut is None:
             self._cut = self._take_cut(checkpoint=self._checkpoint_due())
             if self._cut.backlog:
-                self._not_before_s = now_s + self._interval_s
+                # Early by what a commit takes, so that a write just after this one shows in time.
+                lead_s = min(self._commit_s, self._interval_s / 2)
+                self._not_before_s = now_s + self._interval_s - lead_s
         self._running = self._executor.submit(
             commit, self._storage, self._state.manifest, self._cut
         )
@@ -113,7 +116,7 @@ class Epochs:
             self._rolled_s = self._clock.steady_s()
         swaps, self.swaps = self.swaps, []
         self.cuts_taken += 1
-        self._cut_since_s = self._backlog_since_s
+        self._cut_since_s, self._cut_at_s = self._backlog_since_s, self._clock.steady_s()
         return Cut(
             now_us,
             *self._state.take_backlog(),
@@ -136,7 +139,9 @@ class Epochs:
 
     def _finish(self, manifest: Manifest) -> None:
         if manifest.epoch != self._state.manifest.epoch:
-            self._totals.visibility_latency.observe(self._clock.steady_s() - self._cut_since_s)
+            now_s = self._clock.steady_s()
+            self._totals.visibility_latency.observe(now_s - self._cut_since_s)
+            self._commit_s = now_s - self._cut_at_s
         self._state.manifest = manifest
         self.cuts_committed += 1
         self._cut = self.problem = None

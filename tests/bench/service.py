@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from statistics import median, quantiles
 
+from store.catalog import Settings
 from tests.bench.bodies import event
 from tests.bench.figures import Options, figure, timed_ms, typical_ms
 from tests.bench.loads import Load, table_config
@@ -47,7 +48,7 @@ def start(options: Options):
     with Rowgate(table_config()) as server:
         server.fill(0, 1000)
         server.sql("select count(*) from orders")
-        server.settle(options.seconds)
+        server.settle(Settings().publish_interval_s)  # the last job is the Delta table's
         idle_s, before_s = options.seconds * options.rounds, cpu_seconds(tree(server.pid))
         time.sleep(idle_s)
         share = (cpu_seconds(tree(server.pid)) - before_s) / idle_s
