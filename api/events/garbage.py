@@ -29,6 +29,7 @@ _MEMBERS = {
 _ONE_PER_LINE = "send one JSON object on each line"
 # Any escape. Group 1 is a surrogate that is not part of a pair.
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -88,6 +89,11 @@ def explain_unparsed(line: bytes) -> str:
             return "a string holds half of a surrogate pair; cut text only between characters"
         if b"}\r{" in line:
             return "events are parted by a lone carriage return; end lines with LF or CRLF"
+        outside_strings = _STRING.sub(b"", line)
+        if b"NaN" in outside_strings or b"Infinity" in outside_strings:
+            return "malformed JSON: it has no NaN or Infinity; send null or a string"
+        if b"}{" in outside_strings:
+            return f"events run together; {_ONE_PER_LINE} (with curl, use --data-binary, not -d)"
         return f"malformed JSON ({str(error).removeprefix('JSON is malformed: ')}); {_ONE_PER_LINE}"
 
 

@@ -203,6 +203,9 @@ class ExactReader:
     def _unexpected(self, at: int, end: int, wanted: str) -> _Malformed:
         if self._line and self._data[at - 1 : at] == b"\r" and at < end:
             return _Malformed(f"a lone carriage return at byte {at - 1}; end lines with LF or CRLF")
+        if self._line and self._data[at - 1 : at + 1] == b"}{":
+            advice = "end each with a line feed (with curl, use --data-binary, not -d)"
+            return _Malformed(f"rows run together at byte {at}; {advice}")
         found = self._data[at : min(at + 20, end)].decode(errors="backslashreplace")
         found = f"`{found}`" if found else "the end of the " + ("line" if self._line else "body")
         return _Malformed(f"malformed JSON at byte {at}: expected {wanted}, got {found}")

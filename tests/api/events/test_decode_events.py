@@ -26,7 +26,7 @@ def with_member(text):
     ("line", "advice"),
     [
         ('{"event":"a"', "malformed JSON"),
-        (GOOD + GOOD, "one JSON object on each line"),
+        (GOOD + GOOD, "one JSON object on each line (with curl, use --data-binary"),
         ("\ufeff" + GOOD, "byte order mark"),
         (GOOD + "\r" + GOOD, "lone carriage return"),
         (GOOD.encode("utf-16-le").decode(), "UTF-16"),
@@ -55,7 +55,8 @@ def with_member(text):
         (with_member('"attrs":{"n":-9223372036854775809}'), '"n" does not fit'),
         (with_member('"attrs":{"n":' + "9" * 5000 + "}"), '"n" does not fit'),
         (with_member('"attrs":{"n":1e999}'), '"n" does not fit'),
-        (with_member('"attrs":{"n":NaN}'), "malformed JSON"),
+        (with_member('"attrs":{"n":NaN}'), "no NaN or Infinity"),
+        (with_member('"attrs":{"n":"NaN}{",}'), "trailing comma"),
         (with_member('"attrs":{"s":"\\ud800 and more"}'), "surrogate"),
         (with_member('"attrs":{"s":"\\ud83d"}'), "surrogate"),
         (with_member('"attrs":{"s":"\\ude00"}'), "surrogate"),

@@ -246,7 +246,8 @@ def test_malformed_bodies_are_refused(media_type, pattern, copies):
     assert problems(pattern % between.join([GOOD] * copies), media_type)
 
 
-def test_lines_that_end_in_a_lone_carriage_return_are_named():
+def test_missing_and_wrong_line_ends_are_named():
+    assert "--data-binary" in problems(GOOD + GOOD, NDJSON)[0]["message"]
     assert "lone carriage return" in problems(GOOD + b"\r" + GOOD, NDJSON)[0]["message"]
 
 
