@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from threading import Timer
 
 import duckdb
@@ -79,6 +80,8 @@ def _body(connection: duckdb.DuckDBPyConnection, job: Job, bytes_max: int) -> by
     # Unlike `execute`, this streams, so a result that is too large is never computed whole.
     result = connection.sql(job.sql, params=msgspec.json.decode(job.params_json))
     names, types = _distinct(result.columns), [str(kind) for kind in result.types]
+    if any("INTERVAL" in kind for kind in types):
+        result = result.project(", ".join(map(_exportable, count(1), types)))
     reader = result.to_arrow_reader(_BATCH_ROWS)
     fields = [field.with_name(name) for field, name in zip(reader.schema, names, strict=True)]
     schema = pa.schema(fields, {"rowgate.epoch": str(job.epoch)})
@@ -91,6 +94,16 @@ def _body(connection: duckdb.DuckDBPyConnection, job: Job, bytes_max: int) -> by
     columns = [{"name": name, "type": kind} for name, kind in zip(names, types, strict=True)]
     head = b'"columns":%b,' % msgspec.json.encode(columns)
     return json_reply(head, batches, job.epoch, bytes_max, fallback)
+
+
+def _exportable(position: int, kind: str) -> str:
+    """Select a column, but fail on hours that would silently overflow Arrow's nanoseconds."""
+    column = f"#{position}"
+    if "INTERVAL" not in kind:
+        return column
+    too_long = f"regexp_matches({column}::varchar, '[0-9]{{7}}:[0-9][0-9]:[0-9][0-9]')"
+    problem = "an INTERVAL holds a million hours or more; cast it to VARCHAR"
+    return f"coalesce(case when {too_long} then error('{problem}') end, {column})"
 
 
 def _batches(reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

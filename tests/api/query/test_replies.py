@@ -130,3 +130,13 @@ def test_a_wrong_request_is_told_why(store, body, status, words):
 
 def test_a_body_may_be_saved_with_a_byte_order_mark(store):
     assert store.rows(b'\xef\xbb\xbf{"sql": "select 1"}\r\n') == [(1,)]
+
+
+@pytest.mark.parametrize("shape", ["%s", "[%s]", "{'a': %s}", "map {1: %s}", "array_value(%s)"])
+def test_an_interval_that_would_overflow_is_refused(store, shape):
+    def query(hours):
+        return f"select n, {shape % 'to_hours(n)'} as n from unnest([1, {hours}]) t(n) order by 1"
+
+    assert "cast it to VARCHAR" in store.refusal(query(-3_000_000)).message
+    (_, first), (hours, second) = store.rows(query(999_999))
+    assert ("01:00:00" in str(first), hours, "999999:00:00" in str(second)) == (True, 999_999, True)
