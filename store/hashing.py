@@ -10,7 +10,7 @@ every other type has a fixed width. A null leaves no trace, so adding an optiona
 hash. -0.0 counts as 0.0, as it does in SQL. Hashes are never stored, so all this may change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import repeat
 
@@ -23,6 +23,7 @@ from store.schema import Schema
 
 HASH = pa.binary(16)
 
+_Encode = Callable[[pa.RecordBatch, tuple[str, ...], int], pa.Array]
 _BINARY = pa.binary()
 _STEP_ROWS = 1 << 14  # keeps the encoded rows in the processor's cache
 _STEP_BYTES_MAX = 1 << 28  # well below the 2 GiB that one Arrow array can hold
@@ -32,11 +33,12 @@ _NEGATIVE_ZERO = np.uint64(1 << 63)
 
 
 def key_hashes(rows: pa.Table, schema: Schema, seed: int) -> pa.Array:
-    return _hashes(rows, tuple(sorted(schema.key)), seed)
+    encode = _encode if len(schema.key) > 1 else _encode_lone_key
+    return _hashes(rows, tuple(sorted(schema.key)), seed, encode)
 
 
 def row_hashes(rows: pa.Table, schema: Schema, seed: int) -> pa.Array:
-    return _hashes(rows, _sorted_names(schema), seed)
+    return _hashes(rows, _sorted_names(schema), seed, _encode)
 
 
 @lru_cache(maxsize=4096)
@@ -44,9 +46,9 @@ def _sorted_names(schema: Schema) -> tuple[str, ...]:
     return tuple(sorted(column.name for column in schema.columns))
 
 
-def _hashes(rows: pa.Table, names: tuple[str, ...], seed: int) -> pa.Array:
+def _hashes(rows: pa.Table, names: tuple[str, ...], seed: int, encode: _Encode) -> pa.Array:
     digests = [
-        b"".join(map(xxh3_128_digest, _encode(step, names, seed).to_pylist(), repeat(seed)))
+        b"".join(map(xxh3_128_digest, encode(step, names, seed).to_pylist(), repeat(seed)))
         for batch in rows.select(names).to_batches(_STEP_ROWS)
         for step in _steps(batch)
     ]
@@ -66,6 +68,11 @@ def _encode(batch: pa.RecordBatch, names: tuple[str, ...], seed: int) -> pa.Arra
     columns = batch.columns
     parts = [_present(columns, names, seed), *map(_as_bytes, columns), _SEPARATOR]
     return _JOIN.call(parts, _SKIP_NULLS)
+
+
+def _encode_lone_key(batch: pa.RecordBatch, _names: tuple[str, ...], _seed: int) -> pa.Array:
+    """A key of one column is never null and never grows, so its bytes are all there is to hash."""
+    return _as_bytes(batch.column(0))
 
 
 def _present(columns: list[pa.Array], names: tuple[str, ...], seed: int) -> pa.Array | pa.Scalar:
