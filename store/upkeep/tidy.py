@@ -98,6 +98,9 @@ class Tidy:
 
     def _named_by_delta(self, path: str) -> frozenset[str] | None:
         if path not in self._in_delta:
+            # A crash may have left its newest version unsynced, and the next one will rest on that.
+            if self._storage.walk(directory := f"{path}/{_DELTA_LOG}"):
+                self._storage.sync_directory(directory)
             try:
                 self._in_delta[path] = delta.named_files(self._storage, path)
             except Damaged as error:
@@ -145,9 +148,12 @@ class Tidy:
         live = {path: _files(path, work.manifest.tables.get(path)) for path in map(dirname, due)}
         for file in due:
             path, _, name = file.rpartition("/")
-            maker = (file.split("/")[1] if file.startswith(STAGING) else name).partition("-")[0]
+            label = (
+                file.split("/")[1] if file.startswith(STAGING) else name
+            )  # starts with its maker
             in_delta = self._named_by_delta(path) if path in work.manifest.tables else frozenset()
-            coming = maker in work.open_job_ids or written_by_epoch(name) > work.manifest.epoch
+            coming = label.partition("-")[0] in work.open_job_ids
+            coming |= written_by_epoch(label) > work.manifest.epoch
             if coming or file in read_by_jobs or in_delta is None:
                 self._keep({file}, _reader_grace_s(work.settings))
                 continue

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from store.delta import named_files
 from store.errors import Damaged
 from store.manifest import read_manifest
 from tests.rig import PLAIN, Rig
@@ -13,6 +14,7 @@ from tests.simulation.world import simulate
 
 WRITER_SYNCS = ["Log._write", "Disk._write", "Disk.create", "Disk.move", "Disk._prepare_directory"]
 READER_SYNC = "read_manifest"
+DELTA_SYNC = "Tidy._named_by_delta"
 
 
 @pytest.mark.parametrize("first", range(0, 100, 25))
@@ -30,7 +32,8 @@ def test_a_crash_at_every_disk_operation_and_another_in_recovery_loses_nothing()
 
 
 def test_the_lists_of_syncs_here_are_complete():
-    assert {function for function, _ in simulate(0).syncs} == {*WRITER_SYNCS, READER_SYNC}
+    used = {function for seed in range(3) for function, _ in simulate(seed).syncs}
+    assert used == {*WRITER_SYNCS, READER_SYNC, DELTA_SYNC}
 
 
 @pytest.mark.parametrize("sync", WRITER_SYNCS)
@@ -60,6 +63,37 @@ def epochs_taken_back(skipped_sync):
 def test_a_power_cut_cannot_take_back_an_epoch_that_a_reader_has_shown():
     assert epochs_taken_back(None) == 0
     assert epochs_taken_back(READER_SYNC) > 0
+
+
+def delta_logs_broken(skipped_sync):
+    """Kill the writer just after it moves each of two Delta versions in, then cut the power."""
+
+    class DyingDisk(SimulatedDisk):
+        def rename(self, source, target):
+            super().rename(source, target)
+            if target.startswith(f"{PLAIN}/_delta_log/"):
+                raise Crash
+
+    broken = 0
+    for seed in range(20):
+        machine = Machine(Random(seed), skipped_sync)
+        rig = Rig(disk := DyingDisk(machine))
+        for _ in range(2):
+            rig.open()
+            rig.send(PLAIN, [{"k": 1, "v": 1}])
+            with pytest.raises(Crash):
+                rig.settle(20)
+        machine.reboot(power_cut=True)
+        try:
+            named_files(disk, PLAIN)
+        except Damaged:
+            broken += 1
+    return broken
+
+
+def test_a_delta_version_never_rests_on_one_that_a_power_cut_can_take_back():
+    assert delta_logs_broken(None) == 0
+    assert delta_logs_broken(DELTA_SYNC) > 0
 
 
 def test_a_seed_replays_exactly_in_another_process():

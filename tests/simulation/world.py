@@ -57,7 +57,7 @@ class World:
         self.queue, self.past, self.doubtful, self.jobs, self.proposals = [], [], [], [], []
         self.requests, self.replies = {}, {}  # by sequence
         self.sequences = count(1)
-        self.seen_epoch, self.latest_us, self.snapshots = 0, 0, []
+        self.seen_epoch, self.latest_us, self.snapshots = 0, self.clock.now_us(), []
         self.crash_at = crash_at
         if crash_at:
             self.machine.faults[crash_at] = "crash"

@@ -209,3 +209,10 @@ def test_an_expiry_that_would_delete_rows_needs_a_yes_even_across_a_restart():
     rig.reload(EXPIRING, yes=True)
     rig.settle(5)
     assert rig.rows(PLAIN) == []
+
+
+def test_a_leftover_whose_random_name_looks_like_an_epoch_is_removed():
+    rig = in_memory()
+    rig.disk.create("staging/j1-2/e123456789012345-00000000000000000000.json", [b"{}"])
+    rig.settle(2000, step_s=100)
+    assert rig.disk.walk("staging") == {}
