@@ -35,50 +35,52 @@ def write_segment(
 
     Give None, and write nothing, if there are no rows.
     """
-    filled: Iterator[pa.Table] = (group for group in groups if group.num_rows)
+    filled = (group for group in groups if group.num_rows)
     if (first := next(filled, None)) is None:
         return None
-    filled = chain([first], filled)
-    first_row_id, arrow = first[ROW_ID][0].as_py(), first.schema
+    name, encoder = f"{prefix}-{disk.unique_name()}.parquet", _Encoder(first, tier)
+    groups = chain([first], filled)
     del first
-    name, checksum = f"{prefix}-{disk.unique_name()}.parquet", xxh3_64()
-    size_bytes = row_count = last_row_id = 0
-    arrivals_us: list[int] = []
+    disk.create(f"{path}/{name}", encoder.encode(groups))
+    return encoder.segment(name, widenings)
 
-    def parts() -> Iterator[pa.Table]:
-        nonlocal row_count, last_row_id
-        step = ROW_GROUP_ROWS if tier else EPOCH_GROUP_ROWS
-        for group in filled:
-            row_count += group.num_rows
-            last_row_id = group[ROW_ID][-1].as_py()
-            arrivals_us.extend(pc.min_max(group[ARRIVED]).as_py().values())
-            yield from (group.slice(start, step) for start in range(0, group.num_rows, step))
 
-    def pieces() -> Iterator[Bytes]:
-        nonlocal size_bytes
-        for piece in _encode(parts(), arrow, tier):
-            checksum.update(piece)
-            size_bytes += len(piece)
+class _Encoder:
+    """Yields a Parquet file as it is made, so that memory holds one row group, and describes it."""
+
+    def __init__(self, first: pa.Table, tier: int) -> None:
+        self._arrow, self._tier = first.schema, tier
+        self._first_row_id = self._last_row_id = first[ROW_ID][0].as_py()
+        self._size_bytes = self._row_count = 0
+        self._arrivals_us: list[int] = []
+        self._checksum, self._made = xxh3_64(), _Pieces()
+
+    def encode(self, groups: Iterable[pa.Table]) -> Iterator[Bytes]:
+        step = ROW_GROUP_ROWS if self._tier else EPOCH_GROUP_ROWS
+        sink = pa.BufferedOutputStream(pa.PythonFile(self._made, "w"), _PIECE_BYTES)
+        with sink, _parquet_writer(sink, self._arrow, self._tier) as writer:
+            for group in groups:
+                self._row_count += group.num_rows
+                self._last_row_id = group[ROW_ID][-1].as_py()
+                self._arrivals_us += pc.min_max(group[ARRIVED]).as_py().values()
+                for start in range(0, group.num_rows, step):
+                    writer.write_table(group.slice(start, step), row_group_size=step)
+                    yield from self._take_pieces()
+            writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
+        yield from self._take_pieces()
+
+    def segment(self, name: str, widenings: int) -> Segment:
+        file = (name, self._size_bytes, self._checksum.intdigest(), self._row_count)
+        times_us = (min(self._arrivals_us), max(self._arrivals_us))
+        ids = (self._first_row_id, self._last_row_id)
+        return Segment(*file, *ids, *times_us, widenings, self._tier)
+
+    def _take_pieces(self) -> Iterator[Bytes]:
+        for piece in self._made:
+            self._checksum.update(piece)
+            self._size_bytes += len(piece)
             yield piece
-
-    disk.create(f"{path}/{name}", pieces())
-    ids_and_times = (first_row_id, last_row_id, min(arrivals_us), max(arrivals_us))
-    return Segment(
-        name, size_bytes, checksum.intdigest(), row_count, *ids_and_times, widenings, tier
-    )
-
-
-def _encode(row_groups: Iterable[pa.Table], schema: pa.Schema, tier: int) -> Iterator[Bytes]:
-    """Yield a Parquet file as it is made, so that memory holds one row group of it."""
-    made = _Pieces()
-    sink = pa.BufferedOutputStream(pa.PythonFile(made, "w"), _PIECE_BYTES)
-    with sink, _parquet_writer(sink, schema, tier) as writer:
-        for rows in row_groups:
-            writer.write_table(rows, row_group_size=ROW_GROUP_ROWS)
-            yield from made
-            made.clear()
-        writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
-    yield from made
+        self._made.clear()
 
 
 class _Pieces(list[bytes]):

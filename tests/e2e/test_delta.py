@@ -76,8 +76,10 @@ def test_a_stopped_store_reads_as_sql_did_after_every_kind_of_change(serve):
     location = server.get("/v1/tables/readings").json["location"]
     assert_engines_read(location, [{"n": number} for number in range(0, 400, 10)])
 
+    config = config.replace('readings.columns]\nn = "int64"', 'readings.columns]\nn = "int64?"')
     assert server.reload(config + 'added = "string?"').returncode == 0
     eventually(lambda: server.write("things", [{"id": 1000, "added": "new"}]).status == 200)
+    write("readings", [{"n": None}])
     write("things", [thing(n, 2) for n in range(0, 400, 37)])
     write("things", [{"id": n} for n in range(1, 400, 41)], "DELETE")
     later = [sale(3, 9.99), sale(4, 0) | {"deleted": True}, {"event": "sale", "refs": {"by": "x"}}]
@@ -90,7 +92,7 @@ def test_a_stopped_store_reads_as_sql_did_after_every_kind_of_change(serve):
     views = {view["name"]: view for view in server.get("/v1/spaces/app").json["views"]}
     for name in ("evt_sale", "all_errors"):
         expected[views[name]["location"]] = served_rows(server, f"app.{name}")
-    assert [len(rows) for rows in expected.values()] == [391, 40, 0, 20, 1]
+    assert [len(rows) for rows in expected.values()] == [391, 41, 0, 20, 1]
 
     eventually(lambda: published("spaces/app/evt_sale"))
     assert server.writer.stop() == 0
