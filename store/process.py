@@ -22,3 +22,8 @@ def tune_process() -> None:
     # each body costs almost as much as reading it. Once it has freed one larger block, it keeps
     # smaller ones for reuse: see M_MMAP_THRESHOLD in mallopt(3). This block is never touched.
     np.empty(30 << 20, np.uint8)
+
+
+def release_memory() -> None:
+    """Give back to the system the freed blocks that the allocator keeps for reuse."""
+    pa.default_memory_pool().release_unused()

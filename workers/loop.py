@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Container
+from math import inf
 from pathlib import Path
 
 from store.parcel import Delivery, Reply
+from store.process import release_memory
 from store.queue.drain import Drain
 from store.queue.proposals import take_proposals
 from store.schema import space_path
@@ -15,6 +17,7 @@ from workers.control import Control
 from workers.dispatch import Dispatch
 
 IDLE_WAIT_S = 0.5
+RELEASE_AFTER_S = 2  # without a write; then the memory that a burst took is given back
 LAST_TURNS_S = 2  # when stopping; what is still queued then waits for the next writer
 
 
@@ -32,7 +35,7 @@ class Loop:
         drain.claim(manifest.store_id, manifest.writer_id)
         dispatch = Dispatch(drain.client, drain.keys)
         answered: list[tuple[Delivery, list[Reply]]] = []
-        next_beat_s, deadline_s = 0.0, float("inf")
+        next_beat_s, deadline_s, release_at_s = 0.0, inf, inf
         drain.mirror(writer.catalog, manifest.epoch)
         while True:
             turn = drain.turn(answered, self._usage_bytes(), writer.refusing())
@@ -58,6 +61,11 @@ class Loop:
             self._control.answer(drain)
 
             deliveries = turn.deliveries or drain.wait(min(due_s, IDLE_WAIT_S))
+            if deliveries:
+                release_at_s = now_s + RELEASE_AFTER_S
+            elif now_s > release_at_s:
+                release_at_s = inf
+                release_memory()
             replies = writer.write(deliveries, poisoned) if deliveries else []
             answered = list(zip(deliveries, replies, strict=True))
 

@@ -13,7 +13,6 @@ from tests.bench.bodies import EVENT_NAMES, NDJSON, ORDER_COLUMNS, encode, order
 SPACE = "shop"
 OPEN = "open_to_localhost = true\n"
 POOL_ROWS = 200_000  # more than a row group, so that repeats do not flatter compression
-POOL_BODIES_MAX = 5000
 POOL_BYTES_MAX = 48 << 20
 
 
@@ -37,6 +36,7 @@ class Load:
     fire_and_forget: bool = False
     views: tuple[str, ...] = tuple(EVENT_NAMES)  # those that hold a `quantity`
     token: str | None = None
+    bodies_max: int = 5000  # distinct ones
 
     @property
     def tables(self):
@@ -56,7 +56,7 @@ class Load:
             count = max(self.connections * 5 // 2, POOL_ROWS // 2 // self.rows)
             return [self._body(number, version) for version in (0, 1) for number in range(count)]
         fitting = POOL_BYTES_MAX // len(self._body(0)[0])
-        count = max(2, self.table_count, min(POOL_ROWS // self.rows, POOL_BODIES_MAX, fitting))
+        count = max(2, self.table_count, min(POOL_ROWS // self.rows, self.bodies_max, fitting))
         return [self._body(number) for number in range(count)]
 
     @property

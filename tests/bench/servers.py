@@ -96,6 +96,7 @@ class Rowgate(Running):
     def totals(self, load: Load) -> tuple[int, int]:
         """Give the number of stored rows, and the sum of their quantities."""
         eventually(lambda: not self._status()["queue"]["depth"], PATIENCE_S)
+        eventually(lambda: not self._status()["unpublished_rows"], PATIENCE_S)
         # The status may be a heartbeat old; a write that is visible proves that all before it are.
         if load.events:
             reply = self.send_events(SPACE, [{"event": "marker"}])

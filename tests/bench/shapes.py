@@ -97,7 +97,7 @@ def shapes(options: Options):
         shape, size = row["load"].split(", ")
         if shape == "NDJSON":
             baselines[size] = row["rows/s"]
-        if size in baselines:
+        if size in baselines and shape in ("JSON array", "Arrow", "gzip", "zstd"):
             row["NDJSON is faster by"] = baselines[size] / row["rows/s"]
         yield row
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from store.schema import Column, Schema, arrow_schema
 from store.segment import read_segment
 from tests.bench.figures import Options, figure, timed_ms
-from tests.bench.loads import Load
+from tests.bench.loads import POOL_ROWS, Load
 from tests.bench.servers import Rowgate
 from tests.bench.usage import sampling
 from tests.bench.wrk import Driver, failures
@@ -34,7 +34,7 @@ def upkeep(options: Options):
 
 def soak(options: Options):
     """Ten minutes of one-row writes. Runs only when asked for by name."""
-    load = Load(1, 1)
+    load = Load(1, 1, bodies_max=POOL_ROWS)
     with Rowgate(load.config()) as server:
         driver, windows = Driver(server, load).warm_up(), []
         server.sql(QUERY)  # starts the query process
