@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from api.events.values import ABSENT, NULL, Values, beyond_float
-from api.rows.arrays import text_parts
+from api.rows.arrays import every_other, spans_of, text_parts
 from api.rows.json_columns import leading_zeros, shapes_of
 from store.events.outline import MARK
 from store.events.rows import BOOL, FLOAT, INT, LONG, STRING, Indices, Mask, offsets_of, wrap
@@ -34,7 +34,7 @@ class Cut(Struct, frozen=True):
     def raw(self) -> pa.Array:
         """Give each line's pieces as one text."""
         offsets = text_parts(self.pieces)[0].take(self.firsts)
-        return _texts(offsets, self.pieces.buffers()[2])
+        return spans_of(self.pieces.buffers()[2], offsets)
 
 
 class Pieces(Struct, frozen=True):
@@ -55,13 +55,13 @@ def cut_lines(lines: list[bytes]) -> Cut:
     offsets = offsets_of(line_bytes + 1)
     text = np.frombuffer(bytearray(b"\n").join([*lines, b"\n"]), np.uint8)
     starts, ends, firsts = _guess(text, offsets)
-    pieces = _spans(starts, ends + 1, text).take(_evens(len(starts)))
+    pieces = every_other(_spans(starts, ends + 1, text))
 
     text[starts] = ord(MARK)
     between = _spans(np.append(0, ends), np.append(starts + 1, offsets[-1]), text)
-    left = between.take(_evens(len(starts) + 1)).buffers()[2]
+    left = every_other(between).buffers()[2]
     removed_bytes = text_parts(pieces)[0].take(firsts) - 2 * firsts
-    outlines = _texts((offsets - removed_bytes).astype(np.int32), left).view(pa.binary())
+    outlines = spans_of(left, (offsets - removed_bytes).astype(np.int32)).view(pa.binary())
     return Cut(line_bytes, outlines, firsts, pieces)
 
 
@@ -135,12 +135,4 @@ def _spans(starts: Indices, ends: Indices, data: Indices) -> pa.Array:
     """Make an array whose every other element is one of these ascending spans."""
     offsets = np.empty(2 * len(starts) + 1, np.int32)
     offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(data)
-    return _texts(offsets, pa.py_buffer(data))
-
-
-def _texts(offsets: Indices, data: pa.Buffer) -> pa.Array:
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), data])
-
-
-def _evens(count: int) -> pa.Array:
-    return wrap(np.arange(0, 2 * count, 2, dtype=np.int32), pa.int32())
+    return spans_of(pa.py_buffer(data), offsets)

@@ -53,6 +53,17 @@ def from_numbers(kind: pa.DataType, data: np.ndarray, valid: np.ndarray | None =
     return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
 
 
+def spans_of(text: bytes | pa.Buffer, bounds: np.ndarray) -> pa.Array:
+    """View a text as an array whose elements lie between these ascending 32-bit bounds."""
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(text)]
+    return pa.Array.from_buffers(STRING, bounds.size - 1, buffers)
+
+
+def every_other(spans: pa.Array) -> pa.Array:
+    """Copy the first element, the third, and so on."""
+    return spans.take(from_numbers(pa.int32(), np.arange(0, len(spans), 2, dtype=np.int32)))
+
+
 def bitmap(flags: Sequence[bool] | np.ndarray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))
 

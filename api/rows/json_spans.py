@@ -17,12 +17,6 @@ JOINT_BYTES_MAX = 512  # from one value to the next
 NO_VALUE = -1
 
 
-def spans_of(text: bytes, bounds: np.ndarray) -> pa.Array:
-    """View a text as an array whose elements lie between these ascending 32-bit bounds."""
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(text)]
-    return pa.Array.from_buffers(STRING, bounds.size - 1, buffers)
-
-
 def read_spans(
     layout: Layout, spans: pa.Array, sent: dict[int, bool], picks: np.ndarray
 ) -> pa.Table:

@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from api.rows.arrays import spans_of
 from api.rows.json_exact import match_member
-from api.rows.json_spans import JOINT_BYTES_MAX, Piece, read_spans, spans_of
+from api.rows.json_spans import JOINT_BYTES_MAX, Piece, read_spans
 from api.rows.layout import Layout
 from api.rows.values import Unfit
 

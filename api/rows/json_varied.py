@@ -11,8 +11,8 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from api.rows.arrays import from_numbers, numbers
-from api.rows.json_spans import JOINT_BYTES_MAX, NO_VALUE, Piece, read_spans, spans_of
+from api.rows.arrays import every_other, numbers, spans_of
+from api.rows.json_spans import JOINT_BYTES_MAX, NO_VALUE, Piece, read_spans
 from api.rows.layout import Layout
 from api.rows.values import Unfit
 
@@ -96,8 +96,7 @@ def _skip(data: np.ndarray, places: np.ndarray, skipped: np.ndarray, step: int) 
 
 def _read_joints(layout: Layout, spans: pa.Array, lines: bool) -> tuple[np.ndarray, np.ndarray]:
     """Give each joint's kind, and the number of the field that it names."""
-    evens = from_numbers(pa.int32(), np.arange(0, len(spans), 2, dtype=np.int32))
-    joints = spans.view(pa.binary()).take(evens).dictionary_encode()
+    joints = every_other(spans.view(pa.binary())).dictionary_encode()
     kinds, fields = [], []
     for joint in joints.dictionary.to_pylist():
         found = _JOINTS[lines].fullmatch(joint)
