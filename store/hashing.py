@@ -7,7 +7,8 @@ What is hashed, with seeded xxh3-128, is a list of parts with the byte 0xFF betw
 
 Given the set, the list can be read in one way only: a string is UTF-8, which never holds 0xFF, and
 every other type has a fixed width. A null leaves no trace, so adding an optional column changes no
-hash. -0.0 counts as 0.0, as it does in SQL. Hashes are never stored, so all this may change.
+hash. -0.0 counts as 0.0, as it does in SQL. A key of one column is hashed as its value alone.
+Hashes are never stored, so all this may change.
 """
 
 from collections.abc import Callable, Iterator

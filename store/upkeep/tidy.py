@@ -6,7 +6,7 @@ has passed. Graces are not stored: after a restart every unnamed file gets the l
 """
 
 import logging
-from posixpath import dirname
+from posixpath import basename, dirname
 
 from msgspec import Struct
 
@@ -147,14 +147,9 @@ class Tidy:
         read_by_jobs = {file for path, table in work.job_inputs for file in _files(path, table)}
         live = {path: _files(path, work.manifest.tables.get(path)) for path in map(dirname, due)}
         for file in due:
-            path, _, name = file.rpartition("/")
-            label = (
-                file.split("/")[1] if file.startswith(STAGING) else name
-            )  # starts with its maker
+            path = dirname(file)
             in_delta = self._named_by_delta(path) if path in work.manifest.tables else frozenset()
-            coming = label.partition("-")[0] in work.open_job_ids
-            coming |= written_by_epoch(label) > work.manifest.epoch
-            if coming or file in read_by_jobs or in_delta is None:
+            if _is_coming(file, work) or file in read_by_jobs or in_delta is None:
                 self._keep({file}, _reader_grace_s(work.settings))
                 continue
             # A file that is still named comes back here when it ceases to be.
@@ -169,6 +164,13 @@ class Tidy:
 
 def _files(path: str, table: Table | None) -> set[str]:
     return {f"{path}/{segment.name}" for segment in table.segments} if table else set()
+
+
+def _is_coming(file: str, work: Round) -> bool:
+    """Tell whether an open job or an epoch to come made a file, and may yet name it."""
+    name = file.split("/")[1] if file.startswith(STAGING) else basename(file)
+    job_id = name.partition("-")[0]
+    return job_id in work.open_job_ids or written_by_epoch(name) > work.manifest.epoch
 
 
 def _is_live_delta_log(file: str, manifest: Manifest) -> bool:
