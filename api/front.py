@@ -18,6 +18,7 @@ from store.deployment import Deployment
 from store.queue.follower import Follower
 from store.queue.keys import Keys
 from store.queue.outbox import Outbox
+from store.queue.spool import Spool
 
 BODIES_BYTES = 192 * MIB
 PUBLIC_BODIES_BYTES = 32 * MIB
@@ -45,7 +46,7 @@ class Front:
         self.queries = Queries()
         self.follower = Follower(url, keys)
         self.outbox = Outbox(url, keys, self.follower.poke)
-        self.intake = Intake(self.outbox, self.threads)
+        self.intake = Intake(self.outbox, Spool(self.deployment.data_dir), self.threads)
         self._knows_config = asyncio.Event()
         self._tasks = [
             asyncio.create_task(self.outbox.run()),

@@ -14,13 +14,14 @@ from typing import Any
 
 from api.body import SMALL_BYTES
 from api.codes import refuse
-from api.packing import Entry, Packed, Target, decode, pack, storage_limit_bytes
+from api.packing import NOTHING, Entry, Packed, Target, decode, pack, storage_limit_bytes
 from api.refusal import Refusal
 from api.rows.body import ARROW, RowsBody, held_to_its_size
 from store.catalog import Catalog
 from store.queue.keys import SLOTS
 from store.queue.offer import WORTH_WAITING, Denial, Terms
 from store.queue.outbox import Outbox
+from store.queue.spool import Spool
 
 PATIENCE_S = 0.25  # how long a request waits for a slot
 GROUP_BYTES = 512 << 10
@@ -29,8 +30,9 @@ log = logging.getLogger("rowgate")
 
 
 class Intake:
-    def __init__(self, outbox: Outbox, threads: Executor) -> None:
+    def __init__(self, outbox: Outbox, spool: Spool, threads: Executor) -> None:
         self._outbox = outbox
+        self._spool = spool
         self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._lanes: dict[tuple[int, Target], deque[Entry]] = {}
@@ -105,7 +107,7 @@ class Intake:
                     _deny(entry, Denial("lost"))
 
     def _decode_small(self, catalog: Catalog, target: Target, entries: list[Entry]) -> Packed:
-        packed, refused = decode(catalog, target, entries)
+        packed, refused = decode(self._spool, catalog, target, entries)
         for entry, refusal in refused:
             if entry.full_body and refusal.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                 entry.body, entry.values = entry.full_body, ""
@@ -121,17 +123,23 @@ class Intake:
             until_s = entry.patience_ends_s
             if denial := await self._outbox.wait_for_room(terms, entry.body_bytes // 2, until_s):
                 _deny(entry, denial)
-                return pack(catalog, target, None, [])
+                return NOTHING
         patience_s = entry.patience_ends_s - self._loop.time()
-        decoding = self._loop.run_in_executor(self._threads, decode, catalog, target, [entry])
+        decoding = self._loop.run_in_executor(
+            self._threads, decode, self._spool, catalog, target, [entry]
+        )
         packed, refused = await decoding
         entry.patience_ends_s = self._loop.time() + patience_s
         if refused:
             raise refused[0][1]
         room_bytes = terms.public_bytes if target.public else terms.bytes
-        if len(packed.parcel) >= room_bytes:
-            raise refuse("body_too_large", limit=room_bytes)
-        entry.hold.resize(len(packed.parcel))
+        try:
+            if packed.size_bytes >= room_bytes:
+                raise refuse("body_too_large", limit=room_bytes)
+            entry.hold.resize(packed.size_bytes)
+        except Refusal:
+            self._spool.discard(packed.parcel)
+            raise
         return packed
 
     async def _push(self, catalog: Catalog, target: Target, terms: Terms, packed: Packed) -> None:
@@ -151,13 +159,16 @@ class Intake:
                     waiting.append(index)
                 else:
                     _deny(entry, denial)
-            if not waiting:
+            if waiting:
+                self._crowded.add(target.public)
+                waiting = await self._wait(terms, packed, waiting, denials)
+            else:
                 self._crowded.discard(target.public)
-                return
-            self._crowded.add(target.public)
-            waiting = await self._wait(terms, packed, waiting, denials)
             if len(waiting) < len(packed.entries):
-                packed = pack(catalog, target, packed.rows, [packed.entries[i] for i in waiting])
+                if len(denials) == len(packed.entries):
+                    self._spool.discard(packed.parcel)
+                entries = [packed.entries[index] for index in waiting]
+                packed = pack(self._spool, catalog, target, packed.rows, entries)
 
     async def _wait(
         self, terms: Terms, packed: Packed, waiting: list[int], denials: dict[int, Denial]

@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-import msgspec
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
@@ -14,13 +13,12 @@ from api.events import EventsBody, decode_events, novelties, only_deletions
 from api.refusal import Refusal
 from api.rows import RowsBody, decode_rows
 from store.catalog import Catalog, Credential, Rate
-from store.parcel import Action, Parcel, Request, pack_rows
+from store.parcel import Action, Parcel, Request, encode_parcel
 from store.queue.offer import Answer, Offer
+from store.queue.spool import Spool
 from store.schema import Schema
 
 DISTINCT_VALUES_MAX = 100_000  # in one request under `new_values`; Redis looks up every one
-
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class Target(NamedTuple):
@@ -61,15 +59,19 @@ class Packed(NamedTuple):
     rows: pa.Table | None
     entries: list[Entry]
     offers: list[Offer]
-    parcel: bytes
+    parcel: bytes  # or its note, if it is spooled
+    size_bytes: int
+
+
+NOTHING = Packed(None, [], [], b"", 0)
 
 
 def decode(
-    catalog: Catalog, target: Target, entries: list[Entry]
+    spool: Spool, catalog: Catalog, target: Target, entries: list[Entry]
 ) -> tuple[Packed, list[tuple[Entry, Refusal]]]:
     """Pack the requests whose bodies are good, and give the others with their refusals."""
     if target.action == "recall":
-        return pack(catalog, target, None, entries), []
+        return pack(spool, catalog, target, None, entries), []
     bodies = [entry.body for entry in entries]
     if target.action == "events":
         rows, verdicts = decode_events(catalog.hash_seed, cast(list[EventsBody], bodies))
@@ -92,16 +94,18 @@ def decode(
     for entry in too_varied:
         accepted.remove(entry)
         refused.append((entry, refuse("too_many_values", limit=DISTINCT_VALUES_MAX)))
-    packed = pack(catalog, target, rows, accepted)
+    packed = pack(spool, catalog, target, rows, accepted)
     for entry in entries:
         entry.body = None
     return packed, refused
 
 
-def pack(catalog: Catalog, target: Target, rows: pa.Table | None, entries: list[Entry]) -> Packed:
+def pack(
+    spool: Spool, catalog: Catalog, target: Target, rows: pa.Table | None, entries: list[Entry]
+) -> Packed:
     """Make a parcel of these requests' parts of `rows`."""
     if not entries:
-        return Packed(None, [], [], b"")
+        return NOTHING
     requests = [
         Request(
             entry.row_count,
@@ -112,16 +116,14 @@ def pack(catalog: Catalog, target: Target, rows: pa.Table | None, entries: list[
         )
         for entry in entries
     ]
-    if rows is None:
-        content = memoryview(b"")
-    elif sum(entry.row_count for entry in entries) == rows.num_rows:
-        content = pack_rows(rows)
-    else:
+    own = rows
+    if rows is not None and sum(entry.row_count for entry in entries) < rows.num_rows:
         parts = [rows.slice(entry.first_row, entry.row_count) for entry in entries]
-        content = pack_rows(pa.concat_tables(parts).combine_chunks())
-    store_id = catalog.store_id
-    parcel = _encode(Parcel(store_id, target.path, target.action, requests, content, target.schema))
-    weight = len(parcel) / sum(entry.body_bytes + 1 for entry in entries)
+        own = pa.concat_tables(parts).combine_chunks()
+    parcel = Parcel(catalog.store_id, target.path, target.action, requests, target.schema)
+    pieces = encode_parcel(parcel, own)
+    size_bytes = sum(map(len, pieces))
+    weight = size_bytes / sum(entry.body_bytes + 1 for entry in entries)
     charged = target.action != "recall"
     offers = [
         Offer(
@@ -135,7 +137,9 @@ def pack(catalog: Catalog, target: Target, rows: pa.Table | None, entries: list[
         )
         for entry in entries
     ]
-    return Packed(rows, entries, offers, parcel)
+    # Only Redis can keep the promise of an early reply.
+    pushed = spool.put(None if target.early else catalog.spool, pieces)
+    return Packed(rows, entries, offers, pushed, size_bytes)
 
 
 def storage_limit_bytes(catalog: Catalog, target: Target) -> int | None:

@@ -80,6 +80,7 @@ class Catalog(Struct, frozen=True):
     store_id: str = ""
     hash_seed: int = 0
     version: int = 0  # grows with every start and reload
+    spool: str | None = None  # where the writer finds spooled parcels
 
     def expiries_s(self) -> dict[str, float]:
         """Give `expire_after` by path, for the tables and spaces that have it."""

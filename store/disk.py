@@ -16,10 +16,20 @@ from posixpath import dirname
 from typing import Protocol
 
 import pyarrow as pa
+from xxhash import xxh3_64
 
 Bytes = bytes | memoryview
 TEMPORARY_SUFFIX = ".tmp"
 RESERVE_BYTES = 256 << 20
+_PIECES_MAX = os.sysconf("SC_IOV_MAX")  # in one write
+
+
+def checksum(pieces: Iterable[Bytes], seed: int = 0) -> int:
+    """Give the xxh3-64 of the pieces laid end to end."""
+    state = xxh3_64(seed=seed)
+    for piece in pieces:
+        state.update(piece)
+    return state.intdigest()
 
 
 class Appender(Protocol):
@@ -132,13 +142,15 @@ class Disk(ABC):
 
 
 class LocalFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
 
     def write(self, *pieces: Bytes) -> None:
-        done = os.writev(self._descriptor, pieces)
-        if done < sum(map(len, pieces)):
-            self.write(memoryview(b"".join(pieces))[done:])
+        for start in range(0, len(pieces), _PIECES_MAX):
+            some = pieces[start : start + _PIECES_MAX]
+            done = os.writev(self._descriptor, some)
+            if done < sum(map(len, some)):
+                self.write(memoryview(b"".join(some))[done:])
 
     def sync(self) -> None:
         os.fsync(self._descriptor)
@@ -160,7 +172,7 @@ class LocalDisk(Disk):
                 self.sync_directory(str(parent))
 
     def location(self, path: str) -> str:
-        return str(self.root / path)
+        return os.path.join(self.root, path) if path else str(self.root)
 
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(self.location(path))
@@ -175,13 +187,14 @@ class LocalDisk(Disk):
         return sizes
 
     def append(self, path: str) -> Appender:
-        return LocalFile(self.root / path)
+        return LocalFile(self.location(path))
 
     def rename(self, source: str, target: str) -> None:
         os.replace(self.root / source, self.root / target)
 
     def remove(self, path: str) -> None:
-        (self.root / path).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(self.location(path))
 
     def remove_directory(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -191,7 +204,7 @@ class LocalDisk(Disk):
         (self.root / path).mkdir(exist_ok=True)
 
     def sync_directory(self, path: str) -> None:
-        descriptor = os.open(self.root / path, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(self.location(path), os.O_RDONLY | os.O_DIRECTORY)
         try:
             os.fsync(descriptor)
         finally:

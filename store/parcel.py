@@ -7,8 +7,11 @@ call. Each request still takes its own slot, gets its own verdict and its own re
 from typing import Literal
 
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import replace
 
+from store.disk import Bytes
+from store.ipc import as_binary, pack_rows
 from store.schema import Schema
 
 PARCEL_FORMAT = 1
@@ -16,10 +19,6 @@ PARCEL_FORMAT = 1
 # Columns that a front-end adds to the rows of an upsert table, 16 bytes each. They are not stored.
 KEY_HASH = "_key_hash"
 ROW_HASH = "_row_hash"
-
-_ALIGNED = pa.ipc.IpcReadOptions(
-    ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
-)
 
 # "recall" carries no rows: it only asks whether its idempotency key is known.
 Action = Literal["write", "delete", "replace", "events", "recall"]
@@ -38,9 +37,10 @@ class Parcel(Struct, frozen=True):
     path: str  # "tables/<name>" or "spaces/<name>"
     action: Action  # a "replace" parcel holds exactly one request
     requests: list[Request]
-    rows: memoryview  # see pack_rows
     schema: Schema | None = None  # tables: what the rows were checked against
     format: int = PARCEL_FORMAT
+    padding: bytes = b""  # so that the rows are aligned, and can be used where they lie
+    rows: memoryview = memoryview(b"")  # an Arrow IPC stream; it must stay the last field
 
 
 class Delivery(Struct, frozen=True):
@@ -50,7 +50,7 @@ class Delivery(Struct, frozen=True):
     sequence: int
     indexes: list[int]  # the requests that got a slot
     promised: bool  # some of them already have their 200
-    packed: bytes  # the Parcel, as msgpack
+    packed: Bytes  # the Parcel, as msgpack
 
 
 class Outcome(Struct, frozen=True, array_like=True, gc=False):
@@ -84,14 +84,22 @@ class Reply(Struct, frozen=True, array_like=True, gc=False):
     outcome: Outcome | None = None
 
 
-def pack_rows(rows: pa.Table) -> memoryview:
-    """Serialize rows as an Arrow IPC stream."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    return memoryview(sink.getvalue())
+_encode = msgpack.Encoder().encode
+_decode = msgpack.Decoder(Parcel).decode
 
 
-def unpack_rows(packed: memoryview) -> pa.Table:
-    """Read what pack_rows wrote, copying only the buffers that are not aligned."""
-    return pa.ipc.open_stream(pa.py_buffer(packed), options=_ALIGNED).read_all()
+def encode_parcel(parcel: Parcel, rows: pa.Table | None) -> list[Bytes]:
+    """Give the msgpack of a parcel with these rows, in pieces that share the rows' memory."""
+    length, *content = as_binary([] if rows is None else pack_rows(rows))
+    no_rows = _encode(parcel.rows)
+    rows_at = len(_encode(parcel)) - len(no_rows) + len(length)
+    head = _encode(replace(parcel, padding=bytes(-rows_at % 8)))
+    return [head.removesuffix(no_rows), length, *content]
+
+
+def decode_parcel(packed: Bytes) -> Parcel | None:
+    try:
+        parcel = _decode(packed)
+    except DecodeError:
+        return None
+    return parcel if parcel.format == PARCEL_FORMAT else None

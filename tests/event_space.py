@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from api.events import EventsBody, decode_events
 from store.events.sparse import spread
 from store.events.stage import stage_events
-from store.parcel import pack_rows, unpack_rows
+from store.ipc import pack_rows, unpack_rows
 from store.schema import ERRORS_SCHEMA, ERRORS_VIEW, LINE_BYTES, ROW_ID, view_path
 from store.write.head import Head
 
@@ -37,7 +37,7 @@ class Space:
 
     def stage(self, rows, row_counts):
         self.changes, counts = stage_events(
-            self.heads, "app", unpack_rows(pack_rows(rows)), row_counts
+            self.heads, "app", unpack_rows(b"".join(pack_rows(rows))), row_counts
         )
         assert len({change.path for change in self.changes}) == len(self.changes)
         for change in self.changes:
@@ -54,7 +54,7 @@ class Space:
             assert row_id < head.next_row_id and row_id not in dead
             dead.add(row_id)
         if change.rows is not None:
-            logged = unpack_rows(pack_rows(change.rows))
+            logged = unpack_rows(b"".join(pack_rows(change.rows)))
             logged.validate(full=True)
             ids = np.arange(len(logged)) + head.next_row_id
             chunks.append(logged.append_column(ROW_ID, pa.array(ids)))

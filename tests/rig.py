@@ -11,7 +11,7 @@ from api.events import EventsBody, decode_events
 from api.rows import RowsBody, decode_rows
 from store.catalog import Catalog, SpaceConfig, TableConfig
 from store.manifest import read_manifest
-from store.parcel import Delivery, Parcel, Request, pack_rows
+from store.parcel import Delivery, Parcel, Request, encode_parcel
 from store.schema import Column, Schema, arrow_schema
 from store.segment import read_segment
 from store.upkeep.jobs import Job, Proposal, run_job
@@ -82,8 +82,7 @@ def pack_parcel(catalog, path, action, bodies, keys, now_us, credential=""):
         Request(row_count, len(text), credential, key, sum(text))
         for row_count, text, key in zip(counts, texts, keys, strict=True)
     ]
-    parcel = Parcel(catalog.store_id, path, action, requests, pack_rows(rows), schema)
-    return msgspec.msgpack.encode(parcel)
+    return b"".join(encode_parcel(Parcel(catalog.store_id, path, action, requests, schema), rows))
 
 
 def stored_rows(disk, manifest, path, extra_fields=()):

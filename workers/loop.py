@@ -18,6 +18,7 @@ from workers.dispatch import Dispatch
 
 IDLE_WAIT_S = 0.5
 RELEASE_AFTER_S = 2  # without a write; then the memory that a burst took is given back
+SWEEP_INTERVAL_S = 10
 LAST_TURNS_S = 2  # when stopping; what is still queued then waits for the next writer
 
 
@@ -35,7 +36,7 @@ class Loop:
         drain.claim(manifest.store_id, manifest.writer_id)
         dispatch = Dispatch(drain.client, drain.keys)
         answered: list[tuple[Delivery, list[Reply]]] = []
-        next_beat_s, deadline_s, release_at_s = 0.0, inf, inf
+        next_beat_s, next_sweep_s, deadline_s, release_at_s = 0.0, 0.0, inf, inf
         drain.mirror(writer.catalog, manifest.epoch)
         while True:
             turn = drain.turn(answered, self._usage_bytes(), writer.refusing())
@@ -54,6 +55,9 @@ class Loop:
                 next_beat_s = now_s + heartbeat.INTERVAL_S
                 drain.beat(self._heartbeat.status())
                 self._upkeep.note_alive(dispatch.alive(self._upkeep.waiting()))
+            if now_s >= next_sweep_s and not turn.deliveries:
+                next_sweep_s = now_s + SWEEP_INTERVAL_S
+                drain.spool.sweep()
             due_s = writer.epochs.step()
             for job in self._upkeep.step():
                 dispatch.enqueue(job)

@@ -25,7 +25,7 @@ for _, name in ipairs(names) do
 end
 local waiting, parcels, seen, inline_bytes = {}, {}, {}, 0
 for _, ticket in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
-  local name, bytes, flags = string.match(ticket, '^(%w+:%d+):%d+:(%d+):(%a*)$')
+  local name, flags = string.match(ticket, '^(%w+:%d+):%d+:%d+:(%a*)$')
   if not name or logged[name] then
     -- Only what went into the append-only file has to be taken out of it.
     redis.set_repl(name and not string.find(flags, 'd') and redis.REPL_NONE or redis.REPL_ALL)
@@ -35,9 +35,11 @@ for _, ticket in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
     end
   else
     waiting[#waiting + 1] = ticket
-    inline_bytes = inline_bytes + bytes
     if not seen[name] and inline_bytes <= INLINE_BYTES then
-      parcels[#parcels + 1] = redis.call('HGET', KEYS[3], name) or ''
+      inline_bytes = inline_bytes + redis.call('HSTRLEN', KEYS[3], name)
+      if inline_bytes <= INLINE_BYTES then
+        parcels[#parcels + 1] = redis.call('HGET', KEYS[3], name) or ''
+      end
     end
   end
   if name then seen[name] = true end

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from store.catalog import Catalog
 from store.deployment import Deployment
@@ -20,6 +21,7 @@ from store.parcel import Delivery, Reply
 from store.queue.commands import Answer, Command
 from store.queue.connection import RedisError, connect
 from store.queue.keys import Keys
+from store.queue.spool import Spool
 from store.status import HEARTBEAT_EXPIRY_S, WriterStatus
 
 GROUP_BYTES = 16 << 20  # read at one turn, unless the first parcel alone is larger
@@ -59,6 +61,8 @@ class Drain:
     def __init__(self, deployment: Deployment) -> None:
         self.client = connect(deployment.redis_url)
         self.keys = keys = Keys(deployment.prefix)
+        self.spool = Spool(deployment.data_dir)
+        self._pushed: dict[str, bytes] = {}  # what Redis holds of the last group, by parcel name
         self._wakes = self.client.pubsub()
         self._turn_keys = [
             *(keys.store, keys.queue, keys.parcels, keys.closed),
@@ -101,16 +105,19 @@ class Drain:
             by_channel.setdefault(self.keys.replies(delivery.origin), []).extend(replies)
         changed, self._usage_bytes = usage_bytes.items() - self._usage_bytes.items(), usage_bytes
         pack = msgspec.msgpack.encode
+        names = [f"{delivery.origin}:{delivery.sequence}" for delivery, _ in answered]
         # Lua's msgpack has no binary type, and its numbers are doubles.
         work = pack(
             (
-                [f"{delivery.origin}:{delivery.sequence}" for delivery, _ in answered],
+                names,
                 {channel: _as_string(pack(replies)) for channel, replies in by_channel.items()},
                 {path: str(size) for path, size in changed},
             )
         )
         self._turn_name = next(self._turn_names)
         self._turns.send_command(*self._turn, refusing or "", work, self._turn_name)
+        for name in names:
+            self.spool.discard(self._pushed.pop(name))
         found = self._turns.read_response()
         if found is None:
             raise Displaced("Redis no longer holds this store's namespace")
@@ -136,7 +143,7 @@ class Drain:
         keys = self.keys
         values: list[str | bytes | int] = [keys.epoch, epoch]
         if catalog.version != self._mirrored[0]:
-            values += keys.catalog, msgspec.json.encode(catalog)
+            values += keys.catalog, msgspec.json.encode(replace(catalog, spool=self.spool.open()))
             values += keys.catalog_version, catalog.version
         self.client.eval(_MIRROR, 0, keys.news, *values)
         self._mirrored = (catalog.version, epoch)
@@ -189,13 +196,15 @@ class Drain:
                 break
             group.setdefault((origin, sequence), ([], "d" in flags))[0].append(int(index))
             group_bytes += int(size_bytes)
-        if large := [":".join(name) for name in group][len(parcels) :]:
+        names = [":".join(name) for name in group]
+        if large := names[len(parcels) :]:
             parcels += self.client.hmget(self.keys.parcels, large)
-        # A parcel that Redis has lost is delivered empty, so that its tickets leave the queue.
+        # A parcel that is lost is delivered empty, so that its tickets leave the queue.
+        self._pushed = {name: pushed or b"" for name, pushed in zip(names, parcels, strict=False)}
         return [
-            Delivery(origin, int(sequence), indexes, promised, packed or b"")
-            for ((origin, sequence), (indexes, promised)), packed in zip(
-                group.items(), parcels, strict=True
+            Delivery(origin, int(sequence), indexes, promised, self.spool.get(pushed))
+            for ((origin, sequence), (indexes, promised)), pushed in zip(
+                group.items(), self._pushed.values(), strict=True
             )
         ]
 

@@ -20,7 +20,7 @@ class Keys:
         #   bytes     the request's share of the parcel's size
         #   flags     "d" if pushed into the append-only file, "p" if public; both or neither
         self.queue = f"{prefix}:queue"  # list of tickets, one for each request
-        self.parcels = f"{prefix}:parcels"  # hash: "<origin>:<sequence>" to a Parcel (msgpack)
+        self.parcels = f"{prefix}:parcels"  # hash: "<origin>:<sequence>" to a Parcel, or its note
         self.idle = f"{prefix}:idle"  # the name of the writer's last turn, if it found no ticket
         self.wake = f"{prefix}:wake"  # channel: the writer has something to read
 

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from pyroaring import BitMap64
 
 from store.disk import Bytes
-from store.parcel import pack_rows, unpack_rows
+from store.ipc import as_binary, pack_rows, unpack_rows
 from store.write.change import Change
 from store.write.ledger import Receipt
+
+_ARRAY_32 = b"\xdd"  # in msgpack; the number of items follows
 
 
 class Frame(Struct, frozen=True):
@@ -30,12 +32,17 @@ class _Logged(Struct, frozen=True):
     tables: list[pa.Table]  # the changes' rows in order, joined where they have one Arrow schema
 
 
-def encode_frame(frame: Frame) -> bytes:
+def encode_frame(frame: Frame) -> list[Bytes]:
+    """Give the msgpack of a `_Logged`, in pieces that share the rows' memory."""
     changes = [replace(change, rows=None) for change in frame.changes]
     row_counts = [len(change.rows or ()) for change in frame.changes]
     filled = (change.rows for change in frame.changes if change.rows)
     tables = [pa.concat_tables(alike) for _, alike in groupby(filled, lambda rows: rows.schema)]
-    return _encode(_Logged(replace(frame, changes=changes), row_counts, tables))
+    head = _encode(_Logged(replace(frame, changes=changes), row_counts, []))
+    pieces: list[Bytes] = [head.removesuffix(_encode([])) + _ARRAY_32 + len(tables).to_bytes(4)]
+    for rows in tables:
+        pieces += as_binary(pack_rows(rows))
+    return pieces
 
 
 def decode_frame(content: Bytes) -> Frame:
@@ -50,15 +57,11 @@ def decode_frame(content: Bytes) -> Frame:
     return replace(logged.frame, changes=changes)
 
 
-def _pack(value: pa.Table | BitMap64) -> bytes | memoryview:
-    return value.serialize() if isinstance(value, BitMap64) else pack_rows(value)
-
-
 def _unpack(shape: type, packed: Any) -> pa.Table | BitMap64 | None:
     if packed is None:
         return None
     return BitMap64.deserialize(packed) if shape is BitMap64 else unpack_rows(packed)
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_pack).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=BitMap64.serialize).encode
 _decode = msgspec.msgpack.Decoder(_Logged, dec_hook=_unpack).decode

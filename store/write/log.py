@@ -1,6 +1,6 @@
 """The write-ahead log: numbered, checksummed frames in a chain of files.
 
-- A file is named for the position of its first frame. One frame is one write and one sync.
+- A file is named for the position of its first frame. One frame has one sync.
 - A file that has a successor ends in a seal, an empty frame. The successor is made first, so a
   seal proves that it must exist.
 - Only the last frame of the last file can be torn. Anything else that is wrong is damage.
@@ -8,11 +8,11 @@
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_64_intdigest
 
-from store.disk import Bytes, Disk
+from store.disk import Bytes, Disk, checksum
 from store.envelope import FORMAT, check_format
 from store.errors import Damaged
 
@@ -51,11 +51,11 @@ class Log:
         self._path = self._create_next()
         self._file = disk.append(self._path)
 
-    def append(self, content: bytes) -> None:
+    def append(self, content: Sequence[Bytes]) -> None:
         """Return once the frame is durable."""
         self._write(content)
         self.position += 1
-        before, self.file_bytes = self.file_bytes, self.file_bytes + len(content)
+        before, self.file_bytes = self.file_bytes, self.file_bytes + sum(map(len, content))
         if before // _CACHED_BYTES < self.file_bytes // _CACHED_BYTES:
             self._disk.uncache(self._path)
 
@@ -63,7 +63,7 @@ class Log:
         """Start a new file, so that the frames so far can be removed after a checkpoint."""
         if self.file_bytes:
             path = self._create_next()
-            self._write(b"")
+            self._write([])
             sealed, self._file, self._path = self._file, self._disk.append(path), path
             sealed.close()
             self.file_bytes = 0
@@ -76,10 +76,10 @@ class Log:
         self._disk.put(path, [_file_header(path, self._seed)])
         return path
 
-    def _write(self, content: bytes) -> None:
-        checksum = xxh3_64_intdigest(content, self._seed)
-        fields = _FRAME_FIELDS.pack(_MARK, self.position + 1, len(content), checksum)
-        self._file.write(fields + _signature(fields, self._seed), content)
+    def _write(self, content: Sequence[Bytes]) -> None:
+        length, signed = sum(map(len, content)), checksum(content, self._seed)
+        fields = _FRAME_FIELDS.pack(_MARK, self.position + 1, length, signed)
+        self._file.write(fields + _signature(fields, self._seed), *content)
         self._file.sync()
 
 

@@ -2,27 +2,17 @@
 
 from itertools import accumulate
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from store.events.stage import stage_events
-from store.parcel import PARCEL_FORMAT, Delivery, Outcome, Parcel, Reply, Verdict, unpack_rows
+from store.ipc import unpack_rows
+from store.parcel import Delivery, Outcome, Parcel, Reply, Verdict
 from store.schema import ERRORS_SCHEMA, ERRORS_VIEW
 from store.write.change import Change
 from store.write.ledger import Receipt, UsedKey, key_digest
 from store.write.stage_rows import stage_rows
 from store.write.state import State
-
-_DECODER = msgspec.msgpack.Decoder(Parcel)
-
-
-def decode_parcel(packed: bytes) -> Parcel | None:
-    try:
-        parcel = _DECODER.decode(packed)
-    except msgspec.DecodeError:
-        return None
-    return parcel if parcel.format == PARCEL_FORMAT else None
 
 
 def refuse(delivery: Delivery, verdict: Verdict) -> Receipt:

@@ -15,7 +15,7 @@ from store.catalog import Catalog
 from store.clock import Clock
 from store.disk import Disk
 from store.errors import ConfigError, OperatorError
-from store.parcel import Delivery, Parcel, Reply
+from store.parcel import Delivery, Parcel, Reply, decode_parcel
 from store.schema import owner_path, space_path, table_path
 from store.status import Totals
 from store.write.change import Change
@@ -26,7 +26,7 @@ from store.write.identity import open_store
 from store.write.ledger import Receipt
 from store.write.reconcile import configured_paths, harmful_expiries, schema_changes, with_expiries
 from store.write.recovery import load_index, replay
-from store.write.stage import decode_parcel, refuse, stage
+from store.write.stage import refuse, stage
 
 logger = logging.getLogger("rowgate")
 
@@ -189,7 +189,7 @@ class Writer:
         content = encode_frame(Frame(now_us, self.state.coming_epoch, changes, receipts))
         self.epochs.log.append(content)
         if changes:
-            self.epochs.note_logged(len(content))
+            self.epochs.note_logged(sum(map(len, content)))
 
     def _count(self, parcel: Parcel, changes: list[Change], receipt: Receipt) -> None:
         for change in changes:

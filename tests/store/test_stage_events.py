@@ -5,7 +5,7 @@ import pytest
 
 from api.events import decode, decode_events
 from store.events import sparse, stage, view_columns
-from store.parcel import pack_rows
+from store.ipc import pack_rows
 from tests.event_model import ModelSpace, comparable, random_body, random_cuts, random_lines
 from tests.event_space import SEED, Space, body
 
@@ -116,14 +116,14 @@ def test_a_space_takes_1000_views_and_each_change_carries_only_its_own_rows():
     assert space.send([wide(range(5), f"e{number}") for number in range(1002)]).garbage == 2
     assert space.views() == {f"evt_e{number}" for number in range(1000)}
     assert all("past 1,000 views" in error for error in space.errors())
-    assert max(pack_rows(change.rows).nbytes for change in space.changes) < 2500
+    assert max(len(b"".join(pack_rows(change.rows))) for change in space.changes) < 2500
     assert space.send([{"event": "e7"}, {"event": "z", "nonce": 1, "deleted": True}]).garbage == 0
 
 
 def test_sparse_rows_cost_their_values_and_spread_in_bounded_tables():
     space = Space()
     space.send([wide([number % 1000]) for number in range(10_000)])
-    assert pack_rows(space.changes[0].rows).nbytes < 100 * 10_000
+    assert len(b"".join(pack_rows(space.changes[0].rows))) < 100 * 10_000
     tables = space.tables("evt_a")
     assert max(table.num_rows * table.num_columns for table in tables) <= sparse.CELLS_MAX
     assert pa.concat_tables(tables)["c999"].drop_null().to_pylist() == [999] * 10

@@ -7,7 +7,7 @@ import pytest
 from api.events import decode, decode_events, read_alike
 from store.events.outline import whole_lines
 from store.events.rows import GARBAGE, STRING
-from store.parcel import pack_rows, unpack_rows
+from store.ipc import pack_rows, unpack_rows
 from tests.event_space import SEED, body
 
 PLAIN = [
@@ -67,7 +67,7 @@ def meaning(bodies):
     """Give the rows as the writer gets them, with whole lines and without unused members."""
     packed, verdicts = decode_events(SEED, bodies)
     rows = []
-    for batch in unpack_rows(pack_rows(packed)).to_batches():
+    for batch in unpack_rows(b"".join(pack_rows(packed))).to_batches():
         batch.validate(full=True)
         lines = whole_lines(batch["raw"], batch["outline"]).to_pylist()
         for row, line in zip(batch.to_pylist(), lines, strict=True):

@@ -159,14 +159,14 @@ def test_decoding_does_not_import_pandas():
     script = """if True:
         import sys
         from api.rows import RowsBody, decode_rows
-        from store.parcel import pack_rows
+        from store.ipc import pack_rows
         from store.schema import Column, Schema
         kinds = dict(k="string", t="timestamp", d="decimal(9,2)", f="float64", b="bool")
         schema = Schema(tuple(Column(*pair) for pair in kinds.items()), ("k",))
         row = b'{"k":"a","t":"2027-01-04T09:30:00.123456789Z","d":"1","f":null,"b":true}\\n'
         for data in (row, row * 500, row * 500 + b'{"k":"b"}'):
             rows, _ = decode_rows(schema, 1, "write", [RowsBody("application/x-ndjson", data, 999)])
-        data = bytes(pack_rows(rows.select(list(kinds))))
+        data = b"".join(pack_rows(rows.select(list(kinds))))
         body = RowsBody("application/vnd.apache.arrow.stream", data, 999)
         assert decode_rows(schema, 1, "write", [body])[1] == [501]
         assert "pandas" not in sys.modules

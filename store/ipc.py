@@ -1,0 +1,38 @@
+"""Rows as Arrow IPC streams, which is how parcels and the log hold them."""
+
+import pyarrow as pa
+
+from store.disk import Bytes
+
+COPIED_BYTES_MAX = 64 << 10  # up to here, copying rows costs less than listing their buffers
+
+_ALIGNED = pa.ipc.IpcReadOptions(
+    ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
+)
+
+
+class _Pieces(list[Bytes]):
+    """The least that pyarrow takes for a file."""
+
+    closed = False
+    write = list.append
+
+
+def pack_rows(rows: pa.Table) -> list[Bytes]:
+    """Give a stream in pieces. Those of a large table are its own buffers."""
+    pieces = _Pieces()
+    small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
+    sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return [sink.getvalue()] if small else pieces
+
+
+def unpack_rows(packed: Bytes) -> pa.Table:
+    """Read a whole stream, copying only the buffers that are not aligned."""
+    return pa.ipc.open_stream(pa.py_buffer(packed), options=_ALIGNED).read_all()
+
+
+def as_binary(pieces: list[Bytes]) -> list[Bytes]:
+    """Make pieces one msgpack value of type bin 32. An encoder would copy them."""
+    return [b"\xc6" + sum(map(len, pieces)).to_bytes(4), *pieces]
