@@ -11,16 +11,19 @@ _ALIGNED = pa.ipc.IpcReadOptions(
 )
 
 
-class _Pieces(list[Bytes]):
+class Pieces(list[Bytes]):
     """The least that pyarrow takes for a file."""
 
     closed = False
     write = list.append
 
+    def close(self) -> None:
+        self.closed = True
+
 
 def pack_rows(rows: pa.Table) -> list[Bytes]:
     """Give a stream in pieces. Those of a large table are its own buffers."""
-    pieces = _Pieces()
+    pieces = Pieces()
     small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
     sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")
     with pa.ipc.new_stream(sink, rows.schema) as writer:

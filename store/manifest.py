@@ -30,7 +30,7 @@ class Segment(Struct, frozen=True, array_like=True, gc=False):
     oldest_us: int  # the earliest arrival of a row
     newest_us: int
     widenings: int  # of the schema when written; if behind, a float64 column may be int64 here
-    tier: int = 0  # 0 as an epoch wrote it, and one more for each merge
+    tier: int = 0  # 0 if not compressed; a merge gives one more than the highest that went in
     deleted: bytes = b""  # row ids, as a 64-bit Roaring bitmap
     deleted_count: int = 0
     deleted_since_us: int = 0

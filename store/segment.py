@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -12,101 +12,76 @@ from pyroaring import BitMap64
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from store.disk import Bytes, Disk
-from store.envelope import FORMAT
 from store.errors import Damaged
 from store.manifest import Segment
+from store.parquet.encode import encode
+from store.parquet.splice import splice
 from store.schema import ARRIVED, IDENTITY, LINE_BYTES, ROW_ID, conform
 
 INTERNAL_FIELDS = {
     field.name: field
     for field in pa.schema(
-        {ROW_ID: pa.int64(), ARRIVED: pa.int64(), LINE_BYTES: pa.int32(), IDENTITY: pa.binary(16)}
+        {LINE_BYTES: pa.int32(), IDENTITY: pa.binary(16), ROW_ID: pa.int64(), ARRIVED: pa.int64()}
     )
 }
-ROW_GROUP_ROWS = 1 << 19
-EPOCH_GROUP_ROWS = 1 << 16
-_PIECE_BYTES = 1 << 20
+# This many rows fill a row group that reads well. Once compressed, they are not encoded again.
+LASTING_ROWS_MIN = 100_000
+
+Part = pa.Table | Segment  # a segment's file is copied as it is, so it must have no deleted rows
 
 
 def write_segment(
-    disk: Disk, path: str, groups: Iterable[pa.Table], *, widenings: int, tier: int, prefix: str
+    disk: Disk, path: str, parts: Iterable[Part], *, widenings: int, tier: int, prefix: str
 ) -> Segment | None:
-    """Write tables of one Arrow schema, in row id order, as a durable file in a table's directory.
+    """Write parts of one Arrow schema, in row id order, as a durable file in a table's directory.
 
-    Give None, and write nothing, if there are no rows.
+    Give None, and write nothing, if there are no rows. Memory holds one part at a time.
     """
-    filled = (group for group in groups if group.num_rows)
-    if (first := next(filled, None)) is None:
+    tally = _Tally()
+    runs = groupby(filter(tally.add_part, parts), type)
+    if (first := next(runs, None)) is None:
         return None
-    name, encoder = f"{prefix}-{disk.unique_name()}.parquet", _Encoder(first, tier)
-    groups = chain([first], filled)
-    del first
-    disk.create(f"{path}/{name}", encoder.encode(groups))
-    return encoder.segment(name, widenings)
+
+    def files() -> Iterator[Iterable[Bytes]]:
+        for kind, run in chain([first], runs):
+            if kind is Segment:
+                yield from ([segment_bytes(disk, path, segment)] for segment in run)
+            else:
+                yield encode(run, compress=tier > 0)
+
+    name = f"{prefix}-{disk.unique_name()}.parquet"
+    disk.create(f"{path}/{name}", filter(tally.add_bytes, splice(files())))
+    file = (name, tally.size_bytes, tally.checksum.intdigest(), tally.row_count)
+    ids = (tally.row_ids[0], tally.row_ids[-1])
+    return Segment(*file, *ids, min(tally.times_us), max(tally.times_us), widenings, tier)
 
 
-class _Encoder:
-    """Yields a Parquet file as it is made, so that memory holds one row group, and describes it."""
+class _Tally:
+    """Describes a segment from what passes into it. Each method tells whether it held anything."""
 
-    def __init__(self, first: pa.Table, tier: int) -> None:
-        self._arrow, self._tier = first.schema, tier
-        self._first_row_id = self._last_row_id = first[ROW_ID][0].as_py()
-        self._size_bytes = self._row_count = 0
-        self._arrivals_us: list[int] = []
-        self._checksum, self._made = xxh3_64(), _Pieces()
+    def __init__(self) -> None:
+        self.size_bytes = self.row_count = 0
+        self.checksum = xxh3_64()
+        self.row_ids: list[int] = []
+        self.times_us: list[int] = []
 
-    def encode(self, groups: Iterable[pa.Table]) -> Iterator[Bytes]:
-        step = ROW_GROUP_ROWS if self._tier else EPOCH_GROUP_ROWS
-        sink = pa.BufferedOutputStream(pa.PythonFile(self._made, "w"), _PIECE_BYTES)
-        with sink, _parquet_writer(sink, self._arrow, self._tier) as writer:
-            for group in groups:
-                self._row_count += group.num_rows
-                self._last_row_id = group[ROW_ID][-1].as_py()
-                self._arrivals_us += pc.min_max(group[ARRIVED]).as_py().values()
-                for start in range(0, group.num_rows, step):
-                    writer.write_table(group.slice(start, step), row_group_size=step)
-                    yield from self._take_pieces()
-            writer.add_key_value_metadata({"rowgate.format": str(FORMAT)})
-        yield from self._take_pieces()
+    def add_part(self, part: Part) -> bool:
+        if isinstance(part, Segment):
+            self.row_count += part.row_count
+            self.row_ids += part.first_row_id, part.last_row_id
+            self.times_us += part.oldest_us, part.newest_us
+        elif part.num_rows:
+            self.row_count += part.num_rows
+            self.row_ids += part[ROW_ID][0].as_py(), part[ROW_ID][-1].as_py()
+            self.times_us += pc.min_max(part[ARRIVED]).as_py().values()
+        else:
+            return False
+        return True
 
-    def segment(self, name: str, widenings: int) -> Segment:
-        file = (name, self._size_bytes, self._checksum.intdigest(), self._row_count)
-        times_us = (min(self._arrivals_us), max(self._arrivals_us))
-        ids = (self._first_row_id, self._last_row_id)
-        return Segment(*file, *ids, *times_us, widenings, self._tier)
-
-    def _take_pieces(self) -> Iterator[Bytes]:
-        for piece in self._made:
-            self._checksum.update(piece)
-            self._size_bytes += len(piece)
-            yield piece
-        self._made.clear()
-
-
-class _Pieces(list[bytes]):
-    """The least that pyarrow takes for a file."""
-
-    closed = False
-    write = list.append
-
-    def close(self) -> None:
-        self.closed = True
-
-
-def _parquet_writer(sink: pa.NativeFile, schema: pa.Schema, tier: int) -> pq.ParquetWriter:
-    counters = (ROW_ID, ARRIVED)
-    # An epoch's file lives for seconds, so it is written for speed; a merged one for size.
-    return pq.ParquetWriter(
-        sink,
-        schema,
-        compression="zstd" if tier else "none",
-        use_dictionary=[name for name in schema.names if name not in counters] if tier else False,
-        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
-        write_statistics=True if tier else list(counters),
-        write_page_checksum=True,
-        store_decimal_as_integer=True,
-        store_schema=False,
-    )
+    def add_bytes(self, piece: Bytes) -> bool:
+        self.checksum.update(piece)
+        self.size_bytes += len(piece)
+        return len(piece) > 0
 
 
 def segment_bytes(disk: Disk, path: str, segment: Segment) -> memoryview:

@@ -1,7 +1,7 @@
 """Which segments to merge. Only neighbours are merged, so row ids stay in order.
 
-A merge moves rows up one tier, so the tier counts their rewrites. With one epoch every 200 ms,
-the five tiers fill in 3 s, 40 s, 8 minutes, 3 hours and 4 days.
+A merge moves rows up one tier, and a large epoch's start in the second. With one small epoch every
+200 ms, the five tiers fill in 3 s, 40 s, 8 minutes, 3 hours and 4 days.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +42,11 @@ def choose_merges(
     for tier in tiers:
         for run in runs(tier):
             peers = sum(segment.tier == tier for segment in run)
-            if peers >= FAN_IN[min(tier, len(FAN_IN) - 1)] or _size_bytes(run) >= INPUT_BYTES:
+            # Large epochs among small ones leave a long run with few peers.
+            crowded = peers >= FAN_IN[min(tier, len(FAN_IN) - 1)] or len(run) >= sum(
+                FAN_IN[: tier + 1]
+            )
+            if crowded or _size_bytes(run) >= INPUT_BYTES:
                 take(run)
     if idle and not taken:
         for run in _settling(table, tiers, runs):

@@ -18,13 +18,14 @@ from store.errors import OperatorError
 from store.events.sparse import spread
 from store.manifest import Manifest, Segment, Table, manifest_path, manifest_paths, write_manifest
 from store.schema import ARRIVED, IDENTITY, ROW_ID, arrow_schema, conform
-from store.segment import INTERNAL_FIELDS, alive, id_range, write_segment
+from store.segment import INTERNAL_FIELDS, LASTING_ROWS_MIN, alive, id_range, write_segment
 from store.write.backlog import Backlog, Pending
 from store.write.ledger import Checkpoint, write_checkpoint
 
 # A writer that takes a store over skips this many manifest numbers, so that none by the old writer
 # can ever be the newest again.
 TAKEOVER_GAP = 1_000_000_000
+COMPRESSED_BYTES_MAX = 96 << 20  # of one epoch, as logged
 
 
 class Swap(Struct, frozen=True):
@@ -130,10 +131,21 @@ def _advanced(disk: Disk, path: str, table: Table, pending: Pending, cut: Cut) -
             wanted = pa.schema([*arrow_schema(pending.schema), *internal])
             groups = (conform(chunk, wanted) for chunk in chunks)
         widenings, prefix = pending.schema.widenings, f"e{cut.epoch}"
-        if new := write_segment(disk, path, groups, widenings=widenings, tier=0, prefix=prefix):
+        tier = int(_worth_compressing(pending, cut.backlog))
+        if new := write_segment(disk, path, groups, widenings=widenings, tier=tier, prefix=prefix):
             segments += (new,)
     identities |= table.has_identities
     return Table(pending.schema, segments, pending.next_row_id, pending.usage_bytes, identities)
+
+
+def _worth_compressing(pending: Pending, backlog: Backlog) -> bool:
+    """Tell whether an epoch should give a table's rows their lasting form, and spare a worker that.
+
+    Not if they are few, or are likely to be replaced in their turn, or if epochs are behind.
+    """
+    row_count = sum(chunk.num_rows for chunk in pending.chunks)
+    steady = 10 * len(pending.deleted) < row_count
+    return row_count >= LASTING_ROWS_MIN and steady and backlog.size_bytes <= COMPRESSED_BYTES_MAX
 
 
 def _numbered(pending: Pending) -> Iterator[pa.Table]:

@@ -65,7 +65,9 @@ def _rest(server):
 def _settled(server, load, sightings):
     segments = server.segments()
     row_count = sum(segment.row_count for segment in segments)
-    merged = {each.name: each.row_count for seen in sightings for each in seen if each.tier}
+    merged = {
+        each.name: each.row_count for seen in sightings for each in seen if each.name[0] == "j"
+    }
     yield figure("Rows", row_count, "")
     yield figure("Rewrites of the average row", sum(merged.values()) / row_count, "", at_most=5)
 

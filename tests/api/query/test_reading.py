@@ -12,8 +12,8 @@ from xxhash import xxh3_64_intdigest
 
 from api.refusal import Refusal
 from store.catalog import QueryLimits, SpaceConfig, TableConfig
+from store.parquet.encode import ROW_GROUP_ROWS
 from store.schema import EVENT_SCHEMA, Column, Schema
-from store.segment import ROW_GROUP_ROWS
 
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
 

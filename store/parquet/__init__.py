@@ -1,0 +1,1 @@
+"""The bytes of a segment: encoding rows as Parquet, and joining files without decoding them."""
