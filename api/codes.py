@@ -32,7 +32,10 @@ CODES: dict[str, tuple[int, str]] = {
     "not_ready": (503, "Not ready: {problem}. Retry shortly."),
     "writes_closed": (503, "Writes are paused: {problem}. Nothing was written; retry later."),
     "config_changed": (503, "The config changed meanwhile. Nothing was written; send it again."),
-    "version_mismatch": (503, "The writer cannot read this front-end's batches. Upgrade both."),
+    "version_mismatch": (
+        503,
+        "The writer could not read the batch. If a retry fails too, upgrade it and the front-ends.",
+    ),
     "storage_unavailable": (503, "Stored data cannot be read: {problem}."),
     "internal_error": (503, "rowgate failed on this request. Its log has the details."),
     "outcome_unknown": (504, "{problem}. " + _SAME_KEY),

@@ -46,7 +46,8 @@ class Front:
         self.queries = Queries()
         self.follower = Follower(url, keys)
         self.outbox = Outbox(url, keys, self.follower.poke)
-        self.intake = Intake(self.outbox, Spool(self.deployment.data_dir), self.threads)
+        self._spool = Spool(self.deployment.data_dir)
+        self.intake = Intake(self.outbox, self._spool, self.threads)
         self._knows_config = asyncio.Event()
         self._tasks = [
             asyncio.create_task(self.outbox.run()),
@@ -63,6 +64,7 @@ class Front:
         await self.follower.close()
         await self.queries.close()
         self.threads.shutdown(cancel_futures=True)
+        self._spool.close()
 
     def access(self) -> Access:
         if self._access is None:

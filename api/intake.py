@@ -18,13 +18,16 @@ from api.packing import NOTHING, Entry, Packed, Target, decode, pack, storage_li
 from api.refusal import Refusal
 from api.rows.body import ARROW, RowsBody, held_to_its_size
 from store.catalog import Catalog
+from store.parcel import Reply
 from store.queue.keys import SLOTS
-from store.queue.offer import WORTH_WAITING, Denial, Terms
+from store.queue.offer import WORTH_WAITING, Answer, Denial, Terms
 from store.queue.outbox import Outbox
 from store.queue.spool import Spool
 
 PATIENCE_S = 0.25  # how long a request waits for a slot
 GROUP_BYTES = 512 << 10
+GATHERED_MAX = 16
+QUIET_TURNS = 3
 
 log = logging.getLogger("rowgate")
 
@@ -61,6 +64,7 @@ class Intake:
     async def _drain(self, catalog: Catalog, target: Target, lane: deque[Entry]) -> None:
         try:
             while lane:
+                await _gather(lane)
                 entries: list[Entry] = []
                 size_bytes = 0
                 while lane and len(entries) < SLOTS and size_bytes < GROUP_BYTES:
@@ -138,7 +142,7 @@ class Intake:
                 raise refuse("body_too_large", limit=room_bytes)
             entry.hold.resize(packed.size_bytes)
         except Refusal:
-            self._spool.discard(packed.parcel)
+            self._spool.release(packed.parcel)
             raise
         return packed
 
@@ -165,10 +169,25 @@ class Intake:
             else:
                 self._crowded.discard(target.public)
             if len(waiting) < len(packed.entries):
-                if len(denials) == len(packed.entries):
-                    self._spool.discard(packed.parcel)
+                self._release(packed, denials)
                 entries = [packed.entries[index] for index in waiting]
                 packed = pack(self._spool, catalog, target, packed.rows, entries)
+
+    def _release(self, packed: Packed, denials: dict[int, Denial]) -> None:
+        """Let a spooled parcel's file go: now if nothing was queued, or else with an answer."""
+
+        note = packed.parcel  # the rows need not be kept meanwhile
+
+        def release(answer: asyncio.Future[Answer]) -> None:
+            logged = not answer.cancelled() and isinstance(answer.result(), Reply)
+            self._spool.release(note, still_needed=not logged)
+
+        if len(packed.parcel) < packed.size_bytes:
+            queued = [entry for index, entry in enumerate(packed.entries) if index not in denials]
+            if queued:
+                queued[0].answer.add_done_callback(release)
+            else:
+                self._spool.release(packed.parcel)
 
     async def _wait(
         self, terms: Terms, packed: Packed, waiting: list[int], denials: dict[int, Denial]
@@ -184,6 +203,17 @@ class Intake:
                 return waiting[position:]
             _deny(entry, denial)
         return []
+
+
+async def _gather(lane: deque[Entry]) -> None:
+    """Under load, let the requests that have reached this process get as far as the lane.
+
+    This waits for no timer. From its socket, a request takes a few turns of the event loop.
+    """
+    quiet_turns = 0
+    while 1 < (count := len(lane)) < GATHERED_MAX and quiet_turns < QUIET_TURNS:
+        await asyncio.sleep(0)
+        quiet_turns = quiet_turns + 1 if len(lane) == count else 0
 
 
 def _fail(entry: Entry, refusal: Refusal) -> None:

@@ -142,8 +142,8 @@ class Disk(ABC):
 
 
 class LocalFile:
-    def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    def __init__(self, path: str, *, append: bool = True) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND * append, 0o666)
 
     def write(self, *pieces: Bytes) -> None:
         for start in range(0, len(pieces), _PIECES_MAX):
@@ -163,6 +163,7 @@ class LocalDisk(Disk):
     def __init__(self, root: Path) -> None:
         super().__init__()
         self.root = root.absolute()
+        self._prefix = os.path.join(self.root, "")
 
     def make_root(self) -> None:
         """Make the root directory and those above it, durably."""
@@ -172,7 +173,7 @@ class LocalDisk(Disk):
                 self.sync_directory(str(parent))
 
     def location(self, path: str) -> str:
-        return os.path.join(self.root, path) if path else str(self.root)
+        return self._prefix + path if path else str(self.root)
 
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(self.location(path))
@@ -204,7 +205,7 @@ class LocalDisk(Disk):
         (self.root / path).mkdir(exist_ok=True)
 
     def sync_directory(self, path: str) -> None:
-        descriptor = os.open(self.location(path), os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(self.root / path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             os.fsync(descriptor)
         finally:
@@ -216,7 +217,7 @@ class LocalDisk(Disk):
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def spare_bytes(self) -> float:
-        usage = shutil.disk_usage(self.root)
+        usage = shutil.disk_usage(self._prefix)
         return usage.free - min(RESERVE_BYTES, usage.total // 10)
 
     @contextmanager

@@ -6,6 +6,7 @@ from store.disk import Bytes
 
 COPIED_BYTES_MAX = 64 << 10  # up to here, copying rows costs less than listing their buffers
 
+_WRITING = pa.ipc.IpcWriteOptions(use_threads=False)
 _ALIGNED = pa.ipc.IpcReadOptions(
     ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
 )
@@ -26,7 +27,7 @@ def pack_rows(rows: pa.Table) -> list[Bytes]:
     pieces = Pieces()
     small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
     sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
+    with pa.ipc.RecordBatchStreamWriter(sink, rows.schema, options=_WRITING) as writer:
         writer.write_table(rows)
     return [sink.getvalue()] if small else pieces
 

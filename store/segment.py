@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,8 @@ INTERNAL_FIELDS = {
 # This many rows fill a row group that reads well. Once compressed, they are not encoded again.
 LASTING_ROWS_MIN = 100_000
 
-Part = pa.Table | Segment  # a segment's file is copied as it is, so it must have no deleted rows
+# A segment's file is copied as it is, so it must have no deleted rows.
+Part: TypeAlias = pa.Table | Segment
 
 
 def write_segment(

@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from io import BytesIO
 from itertools import islice, repeat
 
@@ -10,8 +11,10 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from api.events.event import UNREADABLE, skip_value
+from api.events.lines import tidy_lines
 from api.refusal import Refusal
 
+TIDY_BYTES_MIN = 64 << 10  # a smaller body is decoded with others, line by line
 _ARRAY_OF_EVENTS = re.compile(rb"\s*+\[(\s*+\]|[^{]*+\{)")  # empty, or with an object in it
 _INDENTED_EVENT = re.compile(rb"\s*+\{[^\n]*+\s*+\S")  # an object, and more than one line
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
@@ -31,7 +34,7 @@ class EventsBody(Struct, frozen=True):
     country_database: str | None
 
 
-def split_lines(body: EventsBody) -> list[bytes]:
+def split_lines(body: EventsBody) -> Sequence[bytes]:
     """Give the non-blank lines without their endings, or raise a 413.
 
     The events of a body that is one indented object, or one array, count as its lines.
@@ -43,6 +46,8 @@ def split_lines(body: EventsBody) -> list[bytes]:
         lines = list(map(bytes, _decode_array(data)))
     elif _INDENTED_EVENT.match(data) and _is_one_value(data):
         lines = [data.strip()]
+    elif len(data) > TIDY_BYTES_MIN and (tidy := tidy_lines(data, body.rows_max)):
+        return tidy
     else:
         filled = islice(filter(bytes.strip, BytesIO(data)), body.rows_max + 1)
         lines = list(map(bytes.rstrip, filled, repeat(b"\r\n")))

@@ -14,7 +14,7 @@ from api.events.values import ABSENT, NULL, Values, beyond_float
 from api.rows.arrays import every_other, spans_of, text_parts
 from api.rows.json_columns import leading_zeros, shapes_of
 from store.events.outline import MARK
-from store.events.rows import BOOL, FLOAT, INT, LONG, STRING, Indices, Mask, offsets_of, wrap
+from store.events.rows import BOOL, FLOAT, INT, LONG, STRING, Indices, Mask, wrap
 
 ODD = -1  # the kind of a piece that is left to the other reader
 
@@ -50,10 +50,8 @@ class Pieces(Struct, frozen=True):
         return Values(kinds, self.bits.take(picks), texts)
 
 
-def cut_lines(lines: list[bytes]) -> Cut:
-    line_bytes = np.fromiter(map(len, lines), np.int32, len(lines))
-    offsets = offsets_of(line_bytes + 1)
-    text = np.frombuffer(bytearray(b"\n").join([*lines, b"\n"]), np.uint8)
+def cut_lines(text: Indices, offsets: Indices) -> Cut:
+    """Take what `joined` gives, and write over the text."""
     starts, ends, firsts = _guess(text, offsets)
     pieces = every_other(_spans(starts, ends + 1, text))
 
@@ -62,7 +60,7 @@ def cut_lines(lines: list[bytes]) -> Cut:
     left = every_other(between).buffers()[2]
     removed_bytes = text_parts(pieces)[0].take(firsts) - 2 * firsts
     outlines = spans_of(left, (offsets - removed_bytes).astype(np.int32)).view(pa.binary())
-    return Cut(line_bytes, outlines, firsts, pieces)
+    return Cut(offsets[1:] - offsets[:-1] - 1, outlines, firsts, pieces)
 
 
 def _guess(text: Indices, offsets: Indices) -> tuple[Indices, Indices, Indices]:

@@ -4,7 +4,8 @@ Each step works on one member of all the events at once. A line's verdict depend
 the line and its own request.
 """
 
-from itertools import compress
+from collections.abc import Sequence
+from itertools import chain, compress
 
 import numpy as np
 import pyarrow as pa
@@ -50,8 +51,7 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
     A verdict is the body's number of lines, or its refusal. A bad line is a row like any other.
     """
     verdicts: list[int | Refusal] = []
-    accepted, counts = [], []
-    lines: list[bytes] = []
+    accepted, split = [], []
     tracked: Tracked = []
     for body in bodies:
         try:
@@ -61,12 +61,12 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
             continue
         verdicts.append(len(own_lines))
         accepted.append(body)
-        counts.append(len(own_lines))
-        lines += own_lines
+        split.append(own_lines)
         tracked.append(added)
+    lines = split[0] if len(split) == 1 else list(chain.from_iterable(split))
     if not lines:
         return LAYOUT.empty_table(), verdicts
-    senders = owners(np.array(counts))
+    senders = owners(np.array(list(map(len, split))))
     size_bytes = sum(len(body.data) for body in accepted)
     step = min(BLOCK_LINES, max(LINES_MIN, len(lines) * BLOCK_BYTES // size_bytes))
     blocks = [slice(start, start + step) for start in range(0, len(lines), step)]
@@ -76,13 +76,13 @@ def decode_events(hash_seed: int, bodies: list[EventsBody]) -> tuple[pa.Table, l
 
 def _decode(
     seed: int,
-    lines: list[bytes],
+    lines: Sequence[bytes],
     bodies: list[EventsBody],
     senders: Indices,  # for each line, the index of its body
     tracked: Tracked,
 ) -> pa.RecordBatch:
     if (alike := read_alike(lines)) is None:
-        return _judge(seed, read_each(lines), lines, bodies, senders, tracked)
+        return _judge(seed, read_each(list(lines)), lines, bodies, senders, tracked)
     parsed, taken = alike
     if taken.all():
         return _judge(seed, parsed, lines, bodies, senders, tracked)
@@ -98,7 +98,7 @@ def _decode(
 def _judge(
     seed: int,
     parsed: Parsed,
-    lines: list[bytes],
+    lines: Sequence[bytes],
     bodies: list[EventsBody],
     senders: Indices,
     tracked: Tracked,
@@ -197,7 +197,9 @@ def _identify(
     return texts, wrap(identities, pa.binary(16), identified)
 
 
-def _raw_columns(parsed: Parsed, lines: list[bytes], is_garbage: Mask) -> tuple[pa.Array, pa.Array]:
+def _raw_columns(
+    parsed: Parsed, lines: Sequence[bytes], is_garbage: Mask
+) -> tuple[pa.Array, pa.Array]:
     """Give garbage lines whole, so that the writer need not put them together."""
     raw, codes = parsed.raw, parsed.outline_codes
     if (cut := is_garbage & (codes != 0)).any():

@@ -4,6 +4,7 @@ Each outline is parsed once, and says which of a line's pieces is what. A line i
 `read_each` if its outline is rare or no event's, or a value of it holds an escape or is unusual.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -15,6 +16,7 @@ from api.events.cut import ODD, Cut, Pieces, cut_lines, read_pieces
 from api.events.event import GROUPS, is_name, parse_lines
 from api.events.fields import Fields
 from api.events.garbage import Reasons
+from api.events.lines import joined
 from api.events.parsed import Parsed
 from api.events.values import ABSENT, Values, number_names
 from store.events.outline import MARK
@@ -41,11 +43,14 @@ class _Plan(Struct, frozen=True):
 _NO_PLAN = _Plan("", -1, (_NOT_SENT,) * 3, [], [], [])
 
 
-def read_alike(lines: list[bytes]) -> tuple[Parsed, Mask] | None:
+def read_alike(lines: Sequence[bytes]) -> tuple[Parsed, Mask] | None:
     """Read the lines that the mask marks. Give None unless that is most of them."""
-    if len(lines) < LINES_MIN or sum(map(len, lines)) > TEXT_BYTES_MAX:
+    if len(lines) < LINES_MIN:
         return None
-    cut = cut_lines(lines)
+    text, offsets = joined(lines)
+    if len(text) > TEXT_BYTES_MAX:
+        return None
+    cut = cut_lines(text, offsets)
     plans, chosen = _choose_plans(cut.outlines)
     # A zero byte that was sent looks like a mark, but has no piece.
     taken = np.array([plan.piece_count for plan in plans]).take(chosen) == np.diff(cut.firsts)

@@ -15,6 +15,7 @@ Piece = bytes | memoryview  # a run of rows, with no space or bracket around it
 
 JOINT_BYTES_MAX = 512  # from one value to the next
 NO_VALUE = -1
+_QUOTE, _BACKSLASH = b'"\\'
 
 
 def read_spans(
@@ -57,9 +58,9 @@ def _read(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
     printable = not len(data) or data.view(np.int8).min() >= ord(" ")
     if not printable and data.min() < ord(" "):
         raise Unfit
-    if b"\\" in data.tobytes():
+    if _is_special(data.tobytes()):
         contents = texts.view(pa.binary()).to_pylist()
-        unescaped = [field.read(b'"%s"' % t) if t and 0x5C in t else t for t in contents]
+        unescaped = [field.read(b'"%s"' % t) if t and _is_special(t) else t for t in contents]
         texts = from_values(STRING, unescaped)
     if not printable:
         try:
@@ -67,3 +68,8 @@ def _read(field: Field, texts: pa.Array, quoted: bool) -> pa.Array:
         except pa.ArrowInvalid:
             raise Unfit from None
     return texts
+
+
+def _is_special(text: bytes) -> bool:
+    """Tell whether there is an escape to undo, or a quote, which shows a span to be no string."""
+    return _BACKSLASH in text or _QUOTE in text

@@ -1,7 +1,7 @@
 """The fastest reader: JSON rows that differ only in their values, as a program writes them.
 
 The first row is the template. Between one value and the next lies a joint, such as `","status":"`,
-which is the same in every row. Each joint holds a quote, so the places of all quotes in the text
+which is the same in every row. Each joint holds one `":`, so the places of these in the text
 give the places of all joints, and those give the values. No Python object is made for a row.
 
 Every byte is checked: it is part of a joint, compared with the template's, or part of a value,
@@ -21,6 +21,7 @@ from api.rows.json_spans import JOINT_BYTES_MAX, Piece, read_spans
 from api.rows.layout import Layout
 from api.rows.values import Unfit
 
+_NAME_END = b'":'
 _BETWEEN_LINES = re.compile(rb"[ \t\r]*+\n[ \t\r\n]*+(?=\{)")
 _BETWEEN_ELEMENTS = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+(?=\{)")
 
@@ -77,7 +78,7 @@ def _template(layout: Layout, piece: Piece, lines: bool) -> _Template:
     gap = (_BETWEEN_LINES if lines else _BETWEEN_ELEMENTS).match(piece, at)
     between = gap[0] if gap else b"\n" if lines else b","
     joints.append(closing + between + opening)
-    if max(map(len, joints)) > JOINT_BYTES_MAX:
+    if max(map(len, joints)) > JOINT_BYTES_MAX or not all(_NAME_END in joint for joint in joints):
         raise Unfit
     return _Template(values, opening, between, joints)
 
@@ -85,16 +86,14 @@ def _template(layout: Layout, piece: Piece, lines: bool) -> _Template:
 def _find_values(text: bytes, template: _Template) -> tuple[np.ndarray, np.ndarray]:
     """Give where values start and end, by place in the row and by row."""
     joints = template.joints
-    quotes = (np.frombuffer(text, np.uint8) == ord('"')).nonzero()[0]
-    quotes = quotes[template.opening.count(b'"') :]
-    *first_quotes, per_row = accumulate((joint.count(b'"') for joint in joints), initial=0)
-    row_count, left_over = divmod(len(quotes), per_row)
+    anchors = _name_ends(text)[1:]  # the first is the opening's
+    row_count, left_over = divmod(len(anchors), len(joints))
     if left_over or not row_count:
         raise Unfit
     ends = np.empty((len(joints), row_count), np.int64)
     starts = np.empty(ends.shape, np.int32)
     for place, joint in enumerate(joints):
-        at = np.subtract(quotes[first_quotes[place] :: per_row], joint.index(b'"'), ends[place])
+        at = np.subtract(anchors[place :: len(joints)], joint.index(_NAME_END), ends[place])
         windows = np.ndarray(len(text) - len(joint) + 1, f"V{len(joint)}", text, strides=(1,))
         if at[0] < 0 or at[-1] >= len(windows) or windows[at].tobytes() != joint * row_count:
             raise Unfit
@@ -104,4 +103,25 @@ def _find_values(text: bytes, template: _Template) -> tuple[np.ndarray, np.ndarr
     starts[0, 1:] = ends[-1, :-1] + len(joints[-1])
     if ends[-1, -1] + len(joints[-1]) != len(text) or (ends < starts).any():
         raise Unfit
+    # Where the template has a bare value, such as null, another row may have a string or a space.
+    bare = starts[[not quoted for quoted in template.values.values()]]
+    if (np.frombuffer(text, np.uint8).take(bare) <= ord('"')).any():
+        raise Unfit
     return starts, ends
+
+
+def _name_ends(text: bytes) -> np.ndarray:
+    """Find each `":`. It is quicker to look at eight places at once, if no eight hold two."""
+    data = np.frombuffer(text, np.uint8)
+    found = data[:-1] == _NAME_END[0]
+    found &= data[1:] == _NAME_END[1]
+    eights = np.packbits(found, bitorder="little")
+    places: np.ndarray = (eights != 0).nonzero()[0]
+    bits = eights.take(places)
+    below = bits - np.uint8(1)
+    if (bits & below).any():
+        places = found.nonzero()[0]
+    else:
+        places <<= 3
+        places += np.bitwise_count(below)
+    return places

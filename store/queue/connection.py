@@ -1,5 +1,9 @@
 """Blocking connections to Redis, for the writer, the workers and the commands."""
 
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -7,6 +11,8 @@ from redis.retry import Retry
 from store.errors import OperatorError
 
 RedisError = redis.RedisError
+# For the busiest commands: redis-py looks at each argument in Python first.
+pack_command: Callable[[Any], bytes] = hiredis.pack_command
 
 
 def connect(url: str, timeout_s: float | None = 10) -> redis.Redis:

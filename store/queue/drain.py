@@ -19,7 +19,7 @@ from store.deployment import Deployment
 from store.errors import OperatorError
 from store.parcel import Delivery, Reply
 from store.queue.commands import Answer, Command
-from store.queue.connection import RedisError, connect
+from store.queue.connection import RedisError, connect, pack_command
 from store.queue.keys import Keys
 from store.queue.spool import Spool
 from store.status import HEARTBEAT_EXPIRY_S, WriterStatus
@@ -62,7 +62,6 @@ class Drain:
         self.client = connect(deployment.redis_url)
         self.keys = keys = Keys(deployment.prefix)
         self.spool = Spool(deployment.data_dir)
-        self._pushed: dict[str, bytes] = {}  # what Redis holds of the last group, by parcel name
         self._wakes = self.client.pubsub()
         self._turn_keys = [
             *(keys.store, keys.queue, keys.parcels, keys.closed),
@@ -105,19 +104,17 @@ class Drain:
             by_channel.setdefault(self.keys.replies(delivery.origin), []).extend(replies)
         changed, self._usage_bytes = usage_bytes.items() - self._usage_bytes.items(), usage_bytes
         pack = msgspec.msgpack.encode
-        names = [f"{delivery.origin}:{delivery.sequence}" for delivery, _ in answered]
         # Lua's msgpack has no binary type, and its numbers are doubles.
         work = pack(
             (
-                names,
+                [f"{delivery.origin}:{delivery.sequence}" for delivery, _ in answered],
                 {channel: _as_string(pack(replies)) for channel, replies in by_channel.items()},
                 {path: str(size) for path, size in changed},
             )
         )
         self._turn_name = next(self._turn_names)
-        self._turns.send_command(*self._turn, refusing or "", work, self._turn_name)
-        for name in names:
-            self.spool.discard(self._pushed.pop(name))
+        command = pack_command((*self._turn, refusing or "", work, self._turn_name))
+        self._turns.send_packed_command([command], check_health=False)
         found = self._turns.read_response()
         if found is None:
             raise Displaced("Redis no longer holds this store's namespace")
@@ -196,15 +193,13 @@ class Drain:
                 break
             group.setdefault((origin, sequence), ([], "d" in flags))[0].append(int(index))
             group_bytes += int(size_bytes)
-        names = [":".join(name) for name in group]
-        if large := names[len(parcels) :]:
+        if large := [":".join(name) for name in group][len(parcels) :]:
             parcels += self.client.hmget(self.keys.parcels, large)
         # A parcel that is lost is delivered empty, so that its tickets leave the queue.
-        self._pushed = {name: pushed or b"" for name, pushed in zip(names, parcels, strict=False)}
         return [
-            Delivery(origin, int(sequence), indexes, promised, self.spool.get(pushed))
+            Delivery(origin, int(sequence), indexes, promised, self.spool.get(pushed or b""))
             for ((origin, sequence), (indexes, promised)), pushed in zip(
-                group.items(), self._pushed.values(), strict=True
+                group.items(), parcels, strict=False
             )
         ]
 

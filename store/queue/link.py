@@ -20,6 +20,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from store.parcel import Reply
+from store.queue.connection import pack_command
 from store.queue.keys import Keys
 from store.queue.offer import Answer, Denial, Offer, Terms
 
@@ -122,7 +123,7 @@ class Link:
         result = self._loop.create_future()
         self._results.append(result)
         try:
-            await self._commands.send_packed_command(self._commands.pack_command(*command), False)
+            await self._commands.send_packed_command(pack_command(command), False)
         except RedisError:
             self.abandon()
         return await result

@@ -32,6 +32,8 @@ from tests.simulation.workload import Workload
 # Small bounds bring merges and checkpoints into a short life.
 BOUNDS = {
     "store.upkeep.merge_policy.FAN_IN": (2, 2, 3),
+    "store.upkeep.merge.LASTING_ROWS_MIN": 4,
+    "store.write.commit.LASTING_ROWS_MIN": 4,
     "store.write.epochs.LOG_FILE_BYTES": 8000,
     "store.delta.publish.CHECKPOINT_INTERVAL_VERSIONS": 3,
 }

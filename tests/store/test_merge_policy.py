@@ -18,7 +18,7 @@ class Tally:
 
     def write(self, epochs):
         for _ in range(epochs):
-            self.segments.append(self._segment(1, 0))
+            self.segments.append(self.segment(1, 0))
             self.most = max(self.most, len(self.segments))
             self.merge(idle=False)
 
@@ -28,10 +28,10 @@ class Tally:
             start, rows = self.segments.index(run[0]), sum(s.row_count for s in run)
             assert tuple(self.segments[start : start + len(run)]) == run
             tier = max(s.tier for s in run) + 1
-            self.segments[start : start + len(run)] = [self._segment(rows, tier)]
+            self.segments[start : start + len(run)] = [self.segment(rows, tier)]
             self.rewritten += rows
 
-    def _segment(self, rows, tier):
+    def segment(self, rows, tier):
         return Segment(str(next(self._names)), rows * self._epoch_bytes, 0, rows, *[0] * 5, tier)
 
 
@@ -58,3 +58,11 @@ def test_bursts_with_rests_between_them_rewrite_a_row_about_five_times():
         tally.merge(idle=True)
         assert len(tally.segments) <= 20
     assert tally.rewritten / 15_000 <= 5.5
+
+
+def test_large_epochs_among_small_ones_leave_few_segments():
+    tally = Tally(100)
+    for _ in range(100):
+        tally.write(15)
+        tally.segments.append(tally.segment(1000, 1))
+    assert tally.most < 50

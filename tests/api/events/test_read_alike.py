@@ -5,6 +5,8 @@ import random
 import pytest
 
 from api.events import decode, decode_events, read_alike
+from api.events.body import split_lines
+from api.events.lines import TidyLines
 from store.events.outline import whole_lines
 from store.events.rows import GARBAGE, STRING
 from store.ipc import pack_rows, unpack_rows
@@ -135,3 +137,15 @@ def test_the_readers_agree_on_an_indented_array(compare):
     event = b'  {\n    "event": "a",\n    "attrs": {"n": 1, "m": "x"}\n  }'
     compare([body(b"[\n%b\n]" % b",\n".join([event] * 8))])
     assert compare([body(b"[%b]" % b",".join([b'{"event":"a"}'] * 8))]) == 8
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+@pytest.mark.parametrize("odd", [b"{broken", b'{"event":"Bad"}', b"{", b"", b" {}", b"17"])
+def test_a_large_body_reads_the_same_whether_it_is_tidy_or_not(monkeypatch, odd, ending):
+    monkeypatch.setattr(decode, "BLOCK_LINES", 1000)
+    lines = [b'{"event":"a","attrs":{"n":%d}}' % number for number in range(2500)]
+    lines[::700] = [odd] * 4
+    tidy, untidy = (body(gap.join(lines) + ending) for gap in (b"\n", b"\r\n"))
+    assert isinstance(split_lines(tidy), TidyLines) == odd.startswith(b"{")
+    assert meaning([tidy]) == meaning([untidy])
+    assert decode_events(SEED, [body(tidy.data, rows_max=2400)])[1][0].status == 413

@@ -125,7 +125,7 @@ def test_every_reader_gives_each_value_exactly(kind):
     for token, value in {**TAKEN[kind], "null": None}.items():
         row = encoded(f'{{"v":{token}}}')
         assert decode(row, schema=schema)[0].to_pylist() == [{"v": value}]
-        for read in [read_varied] if '\\"' in token else [read_varied, read_uniform]:
+        for read in (read_varied, read_uniform):
             rows, _ = read(layout_for(schema, False), [row, row], True)
             assert rows.to_pylist() == [{"v": value}] * 2
 
@@ -141,6 +141,16 @@ def test_every_reader_refuses_what_would_have_to_be_converted(kind):
         for read in (read_uniform, read_varied):
             with pytest.raises(Unfit):
                 read(layout_for(schema, False), [row, row], True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [('"x"', '"x"y"'), ('"x"', '"x","y"'), ('"x"', '"x\\"'), ("null", '\n"x"'), ("null", ' "x"\n')],
+)
+def test_a_stray_quote_or_line_feed_between_two_joints_is_no_value(first, second):
+    layout = layout_for(Schema((Column("v", "string"),)), False)
+    with pytest.raises(Unfit):
+        read_uniform(layout, [f'{{"v":{first}}}\n{{"v":{second}}}'.encode()], True)
 
 
 @pytest.mark.parametrize("options", [{}, {"indent": 2}, {"separators": (" , ", " : ")}])
