@@ -8,19 +8,21 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
 
-from store.disk import Appender, Bytes, Disk, LocalDisk
+from store.disk import Appender, Bytes, Disk, LocalDisk, Result
 
 SCHEME = "s3://"
 CONNECT_TIMEOUT_S = 2
 SILENCE_TIMEOUT_S = 10  # the longest that a request may make no progress
 ATTEMPTS_MAX = 2  # callers try again by themselves
+UPLOADS_MAX = 16  # at once
 SINGLE_REQUEST_BYTES_MAX = 5 << 20  # below the size at which pyarrow starts to upload in parts
 
 
@@ -77,6 +79,11 @@ class Bucket(Disk):
             for entry in self._files.get_file_info(selector)
             if entry.is_file
         }
+
+    def for_each(self, work: Callable[[str], Result], paths: Collection[str]) -> dict[str, Result]:
+        """Work side by side, since nearly all of the time goes in waiting for the bucket."""
+        with ThreadPoolExecutor(UPLOADS_MAX) as pool:
+            return dict(zip(paths, pool.map(work, paths), strict=True))
 
     def create(self, path: str, pieces: Iterable[Bytes]) -> None:
         self.put(path, pieces)

@@ -9,16 +9,17 @@ import os
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from posixpath import dirname
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import pyarrow as pa
 from xxhash import xxh3_64
 
 Bytes = bytes | memoryview
+Result = TypeVar("Result")
 TEMPORARY_SUFFIX = ".tmp"
 RESERVE_BYTES = 256 << 20
 _PIECES_MAX = os.sysconf("SC_IOV_MAX")  # in one write
@@ -90,6 +91,10 @@ class Disk(ABC):
     def uncache(self, path: str) -> None:
         """Say that what a file holds will not be read soon, so its memory can be used again."""
         return
+
+    def for_each(self, work: Callable[[str], Result], paths: Collection[str]) -> dict[str, Result]:
+        """Do work in several directories, in any order. None of it outlasts this call."""
+        return {path: work(path) for path in paths}
 
     def unique_name(self) -> str:
         return secrets.token_hex(8)

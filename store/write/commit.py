@@ -77,8 +77,7 @@ def next_manifest(disk: Disk, last: Manifest, cut: Cut) -> Manifest:
     for swap in cut.swaps:
         if swap.path in tables:
             tables[swap.path] = _swapped(tables[swap.path], swap, cut.time_us)
-    for path, pending in cut.backlog.tables.items():
-        tables[path] = _advanced(disk, path, tables.get(path, Table(pending.schema)), pending, cut)
+    tables |= disk.for_each(lambda path: _advanced(disk, path, tables, cut), cut.backlog.tables)
     return replace(
         last,
         number=last.number + 1,
@@ -113,7 +112,9 @@ def _swapped(table: Table, swap: Swap, time_us: int) -> Table:
     return replace(table, segments=(*table.segments[:start], merged, *table.segments[stop:]))
 
 
-def _advanced(disk: Disk, path: str, table: Table, pending: Pending, cut: Cut) -> Table:
+def _advanced(disk: Disk, path: str, tables: dict[str, Table], cut: Cut) -> Table:
+    pending = cut.backlog.tables[path]
+    table = tables.get(path, Table(pending.schema))
     segments = table.segments
     if pending.deleted:
         marked = (_without(segment, pending.deleted, cut.time_us) for segment in segments)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from threading import Barrier
 
 import pytest
 
@@ -99,3 +100,17 @@ def test_parent_and_child_both_work_after_a_fork(disk):
     """
     subprocess.run([sys.executable, "-c", script, disk.location("")], check=True, timeout=60)
     assert set(disk.walk("forks")) == {"forks/before", "forks/child", "forks/after"}
+
+
+def test_tables_are_uploaded_side_by_side_and_a_failure_waits_for_the_rest(disk):
+    together = Barrier(3, timeout=30)
+
+    def upload(path):
+        together.wait()
+        if path == "a":
+            raise OSError("refused")
+        disk.create(f"tables/{path}", [b"x"])
+
+    with pytest.raises(OSError, match="refused"):
+        disk.for_each(upload, "abc")
+    assert disk.walk("tables") == {"tables/b": 1, "tables/c": 1}
