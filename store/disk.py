@@ -22,6 +22,7 @@ Bytes = bytes | memoryview
 Result = TypeVar("Result")
 TEMPORARY_SUFFIX = ".tmp"
 RESERVE_BYTES = 256 << 20
+UNSYNCED_BYTES_MAX = 8 << 20  # of a new file; a sync of the log has to wait for any that is running
 _PIECES_MAX = os.sysconf("SC_IOV_MAX")  # in one write
 
 
@@ -129,8 +130,13 @@ class Disk(ABC):
         self._prepare_directory(dirname(path))
         try:
             with closing(self.append(path)) as file:
+                unsynced_bytes = 0
                 for piece in pieces:
+                    if unsynced_bytes >= UNSYNCED_BYTES_MAX:
+                        file.sync()
+                        unsynced_bytes = 0
                     file.write(piece)
+                    unsynced_bytes += len(piece)
                 file.sync()
         except OSError:
             with suppress(OSError):  # on a full disk, the part that was written is in the way

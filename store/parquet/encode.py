@@ -16,14 +16,14 @@ from store.schema import ARRIVED, ROW_ID
 ROW_GROUP_ROWS = 1 << 19
 QUICK_GROUP_ROWS = 1 << 16
 SAMPLED_ROWS_MAX = 1 << 16
-_PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 20
 _COUNTERS = [ROW_ID, ARRIVED]
 
 
 def encode(groups: Iterator[pa.Table], *, compress: bool) -> Iterator[Bytes]:
     """Yield a file of these tables as it is made. The last piece holds the whole footer."""
     step, made = ROW_GROUP_ROWS if compress else QUICK_GROUP_ROWS, Pieces()
-    sink = pa.BufferedOutputStream(pa.PythonFile(made, "w"), _PIECE_BYTES)
+    sink = pa.BufferedOutputStream(pa.PythonFile(made, "w"), PIECE_BYTES)
     first = next(groups)
     writer = pq.ParquetWriter(
         sink,

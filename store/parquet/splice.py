@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from store.disk import Bytes
 from store.parquet import thrift
+from store.parquet.encode import PIECE_BYTES
 
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 4 + len(_MAGIC)  # after the footer: its length, and the magic
@@ -33,7 +34,8 @@ def splice(files: Iterable[Iterable[Bytes]]) -> Iterator[Bytes]:
         end_bytes = _TAIL_BYTES + int.from_bytes(held[-_TAIL_BYTES : -len(_MAGIC)], "little")
         footers[start] = bytes(held[-end_bytes:-_TAIL_BYTES])
         size_bytes -= end_bytes
-        yield held[:-end_bytes]
+        pages = held[:-end_bytes]
+        yield from (pages[at : at + PIECE_BYTES] for at in range(0, len(pages), PIECE_BYTES))
     footer = footers[0] if len(footers) == 1 else _joined(footers)
     yield footer + len(footer).to_bytes(4, "little") + _MAGIC
 

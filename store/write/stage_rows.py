@@ -82,11 +82,12 @@ def _upsert(
     kept = found.positions[changed]
     if len(found.repeats) and len(kept):  # only the last version of a key is stored
         kept = kept[np.append(entries[kept[1:]] != entries[kept[:-1]], True)]
-    kept.sort()
+    if (kept[1:] < kept[:-1]).any():
+        kept.sort()
     targets = entries[kept]
     old_ids = index.row_ids[targets]
     index.row_ids[targets] = np.arange(head.next_row_id, head.next_row_id + len(kept))
-    index.values[targets] = hashes.take(kept, axis=0)
+    index.values.view("V16")[targets, 0] = hashes.view("V16").take(kept)  # quicker than by pairs
 
     rows = rows.drop_columns([KEY_HASH, ROW_HASH])
     if len(kept) < rows.num_rows:
@@ -110,5 +111,7 @@ def _remove_others(head: Head, entries: Positions) -> Positions:
 
 
 def _tally(found: Occurrences, chosen: NDArray[np.bool_], request_count: int) -> list[int]:
+    if request_count == 1:
+        return [int(np.count_nonzero(chosen))]
     counts: list[int] = np.bincount(found.requests[chosen], minlength=request_count).tolist()
     return counts
