@@ -121,8 +121,11 @@ def pack(
         parts = [rows.slice(entry.first_row, entry.row_count) for entry in entries]
         own = pa.concat_tables(parts).combine_chunks()
     parcel = Parcel(catalog.store_id, target.path, target.action, requests, target.schema)
-    pieces = encode_parcel(parcel, own)
+    # Only Redis can keep the promise of an early reply, and it pays dearly for each byte.
+    pieces = encode_parcel(parcel, own, compress=target.early)
     size_bytes = sum(map(len, pieces))
+    if target.early and own is not None:  # the queue bounds what the writer has to unpack
+        size_bytes = max(size_bytes, own.get_total_buffer_size())
     weight = size_bytes / sum(entry.body_bytes + 1 for entry in entries)
     charged = target.action != "recall"
     offers = [
@@ -137,7 +140,6 @@ def pack(
         )
         for entry in entries
     ]
-    # Only Redis can keep the promise of an early reply.
     pushed = spool.put(None if target.early else catalog.spool, pieces)
     return Packed(rows, entries, offers, pushed, size_bytes)
 

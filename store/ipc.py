@@ -6,7 +6,8 @@ from store.disk import Bytes
 
 COPIED_BYTES_MAX = 64 << 10  # up to here, copying rows costs less than listing their buffers
 
-_WRITING = pa.ipc.IpcWriteOptions(use_threads=False)
+_PLAIN = pa.ipc.IpcWriteOptions(use_threads=False)
+_COMPRESSED = pa.ipc.IpcWriteOptions(use_threads=False, compression="lz4")
 _ALIGNED = pa.ipc.IpcReadOptions(
     ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
 )
@@ -22,12 +23,15 @@ class Pieces(list[Bytes]):
         self.closed = True
 
 
-def pack_rows(rows: pa.Table) -> list[Bytes]:
-    """Give a stream in pieces. Those of a large table are its own buffers."""
+def pack_rows(rows: pa.Table, *, compress: bool = False) -> list[Bytes]:
+    """Give a stream in pieces. A small table is copied as it is; a large one shares its buffers,
+    unless they are compressed.
+    """
     pieces = Pieces()
     small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
     sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")
-    with pa.ipc.RecordBatchStreamWriter(sink, rows.schema, options=_WRITING) as writer:
+    options = _COMPRESSED if compress and not small else _PLAIN
+    with pa.ipc.RecordBatchStreamWriter(sink, rows.schema, options=options) as writer:
         writer.write_table(rows)
     return [sink.getvalue()] if small else pieces
 

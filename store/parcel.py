@@ -88,9 +88,9 @@ _encode = msgpack.Encoder().encode
 _decode = msgpack.Decoder(Parcel).decode
 
 
-def encode_parcel(parcel: Parcel, rows: pa.Table | None) -> list[Bytes]:
+def encode_parcel(parcel: Parcel, rows: pa.Table | None, *, compress: bool = False) -> list[Bytes]:
     """Give the msgpack of a parcel with these rows, in pieces that share the rows' memory."""
-    length, *content = as_binary([] if rows is None else pack_rows(rows))
+    length, *content = as_binary([] if rows is None else pack_rows(rows, compress=compress))
     no_rows = _encode(parcel.rows)
     rows_at = len(_encode(parcel)) - len(no_rows) + len(length)
     head = _encode(replace(parcel, padding=bytes(-rows_at % 8)))

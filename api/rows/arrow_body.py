@@ -1,6 +1,7 @@
 """Reading an Arrow IPC stream, of which nothing is believed until it is checked."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from heapq import merge
 from itertools import islice
 from operator import itemgetter
@@ -8,6 +9,7 @@ from operator import itemgetter
 import numpy as np
 import pyarrow as pa
 
+from api.refusal import Refusal
 from api.rows.arrays import flags
 from api.rows.arrow_columns import Faults, convert, converter_for
 from api.rows.arrow_frames import BadStream, check_stream
@@ -18,24 +20,41 @@ from api.rows.problems import LISTED_MAX, MISSING, NULL, REPEATED, Problems
 from api.rows.values import mismatch, shortened
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+_UNREADABLE = (BadStream, pa.ArrowException, OSError, UnicodeDecodeError)
+
+_Stream = tuple[pa.Table, Unpacker]
 
 
 def read_arrow(layout: Layout, body: RowsBody) -> pa.Table:
     """Read one body, or raise its Refusal."""
     try:
-        check_stream(layout, body)
-        sent = pa.ipc.open_stream(pa.py_buffer(body.data), options=_OPTIONS).read_all()
-        return _read_table(layout, sent, Unpacker(body))
-    except (BadStream, pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        return _read_table(layout, [_open(layout, body)])
+    except _UNREADABLE as error:
         reason = shortened(str(error), 200)
         raise Problems(layout).refuse_body(f"not a valid Arrow IPC stream: {reason}") from None
 
 
-def _read_table(layout: Layout, sent: pa.Table, unpacker: Unpacker) -> pa.Table:
+def read_streams(layout: Layout, bodies: list[RowsBody]) -> tuple[pa.Table, list[int]] | None:
+    """Read bodies of one Arrow schema in one go. Give None if they differ, or any is wrong."""
+    with suppress(Refusal, *_UNREADABLE):
+        streams = [_open(layout, body) for body in bodies]
+        schema = streams[0][0].schema
+        if all(sent.num_rows and sent.schema == schema for sent, _ in streams):
+            return _read_table(layout, streams), [sent.num_rows for sent, _ in streams]
+    return None
+
+
+def _open(layout: Layout, body: RowsBody) -> _Stream:
+    check_stream(layout, body)
+    return pa.ipc.open_stream(pa.py_buffer(body.data), options=_OPTIONS).read_all(), Unpacker(body)
+
+
+def _read_table(layout: Layout, streams: list[_Stream]) -> pa.Table:
+    schema, row_count = streams[0][0].schema, sum(sent.num_rows for sent, _ in streams)
     problems = Problems(layout)
     columns: dict[int, pa.Array | None] = {}
     faults: list[tuple[Field, Faults]] = []
-    for place, name in enumerate(sent.schema.names):
+    for place, name in enumerate(schema.names):
         number = layout.numbers.get(name)
         if number is None:
             problems.add_unknown(None, name)
@@ -43,12 +62,15 @@ def _read_table(layout: Layout, sent: pa.Table, unpacker: Unpacker) -> pa.Table:
             problems.add(None, name, REPEATED)
         else:
             field = layout.fields[number]
-            columns[number], found = _read_column(field, sent.column(place), unpacker, problems)
+            parts = [each.unpack(sent.column(place), field.arrow) for sent, each in streams]
+            values = parts[0] if len(parts) == 1 or parts[0] is None else pa.concat_arrays(parts)
+            kind = plain_type(schema.field(place).type)
+            columns[number], found = _read_column(field, kind, values, problems)
             for each in found:
                 problems.count += len(each.rows)
                 faults.append((field, Faults(each.rows[:LISTED_MAX].copy(), each.explain)))
     # A data frame made from no rows often has no columns either.
-    if sent.num_rows or sent.num_columns:
+    if row_count or schema.names:
         for number in sorted(layout.required - columns.keys()):
             problems.add(None, layout.fields[number].name, MISSING)
     if problems.count:
@@ -58,18 +80,16 @@ def _read_table(layout: Layout, sent: pa.Table, unpacker: Unpacker) -> pa.Table:
             problems.add(row, field.name, each.explain(row))
         raise problems.refusal()
     arrays = [
-        columns[number] if number in columns else pa.nulls(sent.num_rows, field.arrow)
+        columns[number] if number in columns else pa.nulls(row_count, field.arrow)
         for number, field in enumerate(layout.fields)
     ]
     return pa.Table.from_arrays(arrays, schema=layout.arrow)
 
 
 def _read_column(
-    field: Field, sent: pa.ChunkedArray, unpacker: Unpacker, problems: Problems
+    field: Field, kind: pa.DataType, values: pa.Array | None, problems: Problems
 ) -> tuple[pa.Array | None, list[Faults]]:
-    kind = plain_type(sent.type)
     faults: list[Faults]
-    values = unpacker.unpack(sent, field.arrow)
     if values is not None and values.null_count == len(values):
         column, faults = pa.nulls(len(values), field.arrow), []  # whatever its type
     elif values is not None and (converter := converter_for(field, kind)):

@@ -84,11 +84,11 @@ def _unchanged(field: Field, sent: pa.Array) -> Converted:
 
 
 def _strings(field: Field, sent: pa.Array) -> Converted:
-    all_ascii = np.frombuffer(sent.buffers()[2] or b"", np.uint8).max(initial=0) < 128
+    text = np.frombuffer(sent.buffers()[2] or b"", np.uint8)
+    if pa.types.is_binary(sent.type) and text.max(initial=0) < 128:
+        return sent.view(field.arrow), []
     try:
-        return sent.cast(
-            options=pc.CastOptions(field.arrow, allow_invalid_utf8=all_ascii), safe=None
-        ), []
+        return sent.cast(field.arrow), []
     except pa.ArrowInvalid:
         texts = sent.to_pylist()
     failed = np.array([bool(t) and t.decode(errors="ignore").encode() != t for t in texts])

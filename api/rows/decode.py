@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from api.refusal import Refusal
-from api.rows.arrow_body import read_arrow
+from api.rows.arrow_body import read_arrow, read_streams
 from api.rows.body import ARROW, RowsBody, check_row_count
 from api.rows.json_body import content_start, read_json, read_together
 from api.rows.json_exact import table_of
@@ -50,10 +50,10 @@ def _with_hashes(layout: Layout) -> pa.Schema:
 def _read_together(
     layout: Layout, bodies: list[RowsBody]
 ) -> tuple[pa.Table, list[int | Refusal]] | None:
-    """Try the common case: several JSON bodies, with nothing wrong in any."""
-    if len(bodies) < 2 or len({b.media_type for b in bodies}) > 1 or bodies[0].media_type == ARROW:
+    """Try the common case: several bodies of one kind, with nothing wrong in any."""
+    if len(bodies) < 2 or len({b.media_type for b in bodies}) > 1:
         return None
-    read = read_together(layout, bodies)
+    read = (read_streams if bodies[0].media_type == ARROW else read_together)(layout, bodies)
     if read is None:
         return None
     rows, counts = read

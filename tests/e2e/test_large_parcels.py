@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from random import Random
 
 from tests.harness import eventually
 
@@ -46,12 +47,17 @@ def test_a_batch_whose_file_is_garbled_is_refused_and_keeps_its_key_free(serve):
     assert server.sql("select text from notes") == [{"text": text}]
 
 
-def test_events_with_an_early_reply_are_never_spooled(serve):
+def test_events_with_an_early_reply_wait_in_redis_compressed(serve):
     server = serve(CONFIG, workers=0)
     server.writer.pause()
-    events = [{"event": "a", "attrs": {"text": "x" * 200_000}}]
+    text = Random(0).randbytes(100_000).hex() + "x" * 2_000_000
+    events = [{"event": "a", "attrs": {"text": text}}]
     assert server.send_events("app", events, visible=False).status == 200
-    assert held_by_redis(server) > 200_000
+    assert 200_000 < held_by_redis(server) < 1_000_000
+    assert server.get("/v1/status").json["queue"]["bytes"] > len(text)
+    server.writer.restart()
+    assert server.send_events("app", [{"event": "b"}]).status == 200
+    assert server.sql("select text from evt_a", "app") == [{"text": text}]
 
 
 def test_the_writer_empties_a_queue_that_a_distant_front_end_has_filled(serve):

@@ -16,7 +16,9 @@ import pytest
 
 from api.refusal import Refusal
 from api.rows import RowsBody, decode_rows
+from api.rows.arrow_body import read_streams
 from api.rows.body import ARROW, JSON
+from api.rows.layout import layout_for
 from store.schema import Column, Schema
 
 TYPES = {
@@ -229,3 +231,26 @@ def test_damaged_streams_are_refused_or_give_valid_rows(seed):
             assert len(rows.to_pylist()) == verdict
             taken += 1
     assert 50 < taken < 1000
+
+
+@pytest.mark.parametrize("emit", [from_pandas, from_polars, from_duckdb])
+def test_company_changes_no_streams_verdict_and_no_row(emit):
+    def outcome(bodies):
+        rows, verdicts = decode_rows(EVERYTHING, 7, "write", bodies)
+        return rows.to_pylist(), [getattr(verdict, "details", verdict) for verdict in verdicts]
+
+    good = [RowsBody(ARROW, data, 100) for data in emit()]
+    sent = pa.ipc.open_stream(good[0].data).read_all()
+    others = [
+        RowsBody(ARROW, good[0].data.replace("é".encode(), b"\xff\xff"), 100),
+        RowsBody(ARROW, good[0].data[:-8], 100),
+        RowsBody(ARROW, good[0].data, 1),
+        RowsBody(ARROW, good[0].data, 100, 50),
+        *(RowsBody(ARROW, stream(rows), 100) for rows in (sent[:0], sent[1:], sent[:1])),
+    ]
+    for other in [*good, *others]:
+        bodies = [good[0], other, good[0]]
+        alone = [outcome([body]) for body in bodies]
+        expected = [row for rows, _ in alone for row in rows], [each for _, (each,) in alone]
+        assert outcome(bodies) == expected
+    assert read_streams(layout_for(EVERYTHING, False), [good[0], others[-1]])[1] == [2, 1]
