@@ -1,7 +1,8 @@
 """Parquet segments: writing one, and reading its live rows back."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from typing import TypeAlias
 
@@ -30,32 +31,53 @@ LASTING_ROWS_MIN = 100_000
 
 # A segment's file is copied as it is, so it must have no deleted rows.
 Part: TypeAlias = pa.Table | Segment
+_Files = Iterable[Iterable[Bytes]]
 
 
 def write_segment(
-    disk: Disk, path: str, parts: Iterable[Part], *, widenings: int, tier: int, prefix: str
+    disk: Disk,
+    path: str,
+    parts: Iterable[Part],
+    *,
+    widenings: int,
+    tier: int,
+    prefix: str,
+    hurry: bool = False,
 ) -> Segment | None:
     """Write parts of one Arrow schema, in row id order, as a durable file in a table's directory.
 
-    Give None, and write nothing, if there are no rows. Memory holds one part at a time.
+    Give None, and write nothing, if there are no rows. Memory holds one part at a time. In a
+    `hurry`, two threads compress a large part, which makes its row groups smaller.
     """
+
+    def copied(run: Iterator[Segment]) -> _Files:
+        return ([segment_bytes(disk, path, segment)] for segment in run)
+
+    def streamed(run: Iterator[pa.Table]) -> _Files:
+        return [encode(run, compress=tier > 0)]
+
+    def way(part: Part) -> Callable[[Iterator[Part]], _Files]:
+        if isinstance(part, Segment):
+            return copied
+        return _in_halves if hurry and tier and len(part) >= 2 * LASTING_ROWS_MIN else streamed
+
     tally = _Tally()
-    runs = groupby(filter(tally.add_part, parts), type)
+    runs = groupby(filter(tally.add_part, parts), way)
     if (first := next(runs, None)) is None:
         return None
-
-    def files() -> Iterator[Iterable[Bytes]]:
-        for kind, run in chain([first], runs):
-            if kind is Segment:
-                yield from ([segment_bytes(disk, path, segment)] for segment in run)
-            else:
-                yield encode(run, compress=tier > 0)
-
+    files = (file for make, run in chain([first], runs) for file in make(run))
     name = f"{prefix}-{disk.unique_name()}.parquet"
-    disk.create(f"{path}/{name}", filter(tally.add_bytes, splice(files())))
+    disk.create(f"{path}/{name}", filter(tally.add_bytes, splice(files)))
     file = (name, tally.size_bytes, tally.checksum.intdigest(), tally.row_count)
     ids = (tally.row_ids[0], tally.row_ids[-1])
     return Segment(*file, *ids, min(tally.times_us), max(tally.times_us), widenings, tier)
+
+
+def _in_halves(run: Iterator[pa.Table]) -> _Files:
+    with ThreadPoolExecutor(2) as pool:
+        for rows in run:
+            halves = rows.slice(0, len(rows) // 2), rows.slice(len(rows) // 2)
+            yield from pool.map(list, [encode(iter([half]), compress=True) for half in halves])
 
 
 class _Tally:

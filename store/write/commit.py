@@ -133,7 +133,10 @@ def _advanced(disk: Disk, path: str, tables: dict[str, Table], cut: Cut) -> Tabl
             groups = (conform(chunk, wanted) for chunk in chunks)
         widenings, prefix = pending.schema.widenings, f"e{cut.epoch}"
         tier = int(_worth_compressing(pending, cut.backlog))
-        if new := write_segment(disk, path, groups, widenings=widenings, tier=tier, prefix=prefix):
+        new = write_segment(
+            disk, path, groups, widenings=widenings, tier=tier, prefix=prefix, hurry=True
+        )
+        if new:
             segments += (new,)
     identities |= table.has_identities
     return Table(pending.schema, segments, pending.next_row_id, pending.usage_bytes, identities)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import median, quantiles
 
 from store.catalog import Settings
-from tests.bench.bodies import event
+from tests.bench.bodies import ARROW, event
 from tests.bench.figures import Options, figure, timed_ms, typical_ms
 from tests.bench.loads import Load, table_config
 from tests.bench.servers import Rowgate
@@ -20,6 +20,7 @@ LOADS = {
     "1 row": Load(1, 32),
     "100 rows": Load(100, 32),
     "10,000 rows": Load(10_000, 8),
+    "10,000 rows, Arrow": Load(10_000, 8, media_type=ARROW),
     "10,000 rows that replace": Load(10_000, 8, key=("order_id",)),
     "100 events": Load(100, 32, event, events=True),
     "10,000 events": Load(10_000, 8, event, events=True),

@@ -78,7 +78,7 @@ def test_only_columns_whose_values_repeat_get_a_dictionary():
 
 @pytest.fixture
 def rig(rig, monkeypatch):
-    for module in ("store.write.commit", "store.upkeep.merge"):
+    for module in ("store.segment", "store.write.commit", "store.upkeep.merge"):
         monkeypatch.setattr(f"{module}.LASTING_ROWS_MIN", LASTING)
     return rig
 
@@ -101,10 +101,10 @@ def group_sizes(rig, path):
 
 @pytest.mark.parametrize("path", [PLAIN, KEYED, SPACE])
 def test_a_merge_copies_large_epochs_and_joins_the_small_ones_between_them(rig, path):
-    sent = write_epochs(rig, path, [1, 2, *[30] * 6, 4, 5, *[25] * 6])
+    sent = write_epochs(rig, path, [1, 2, *[30] * 6, 4, 5, *[25] * 5, 41])
     rig.settle(12)
     stored = f"{SPACE}/evt_a" if path == SPACE else path
-    assert group_sizes(rig, stored) == [3, *[30] * 6, 9, *[25] * 6]
+    assert group_sizes(rig, stored) == [3, *[30] * 6, 9, *[25] * 5, 20, 21]
     assert [{"k": row["k"], "v": row["v"]} for row in rig.rows(stored)] == sent
     (segment,) = rig.manifest.tables[stored].segments
     assert (segment.first_row_id, segment.last_row_id) == (0, len(sent) - 1)
