@@ -62,7 +62,6 @@ class Drain:
         self.client = connect(deployment.redis_url)
         self.keys = keys = Keys(deployment.prefix)
         self.spool = Spool(deployment.data_dir)
-        self._wakes = self.client.pubsub()
         self._turn_keys = [
             *(keys.store, keys.queue, keys.parcels, keys.closed),
             *(keys.usage, keys.proposals, keys.commands, keys.idle),
@@ -86,11 +85,12 @@ class Drain:
                 f"directory or another --prefix; if it is gone for good, DEL {keys.store}"
             )
         script = self.client.script_load((files(__package__) / "drain.lua").read_text())
-        # Turns have a connection to themselves: the client's pool would double their cost.
+        # Turns and wakes have bare connections: the client around them would double their cost.
         self._turns: Any = self.client.connection_pool.get_connection()
         self._turn = ("EVALSHA", script, len(self._turn_keys), *self._turn_keys, self._owner)
-        self._wakes.subscribe(keys.wake)
-        self._wakes.get_message(timeout=10)  # from here on, no push goes unnoticed
+        self._wakes: Any = self.client.connection_pool.get_connection()
+        self._wakes.send_command("SUBSCRIBE", keys.wake)
+        self._wakes.read_response()  # from here on, no push goes unnoticed
 
     def turn(
         self,
@@ -126,9 +126,9 @@ class Drain:
 
         Give the first parcel pushed since that very turn, if it came with the call to wake.
         """
-        while message := self._wakes.get_message(timeout=timeout_s):
+        while self._wakes.can_read(timeout_s):
             timeout_s = 0
-            match message["data"].split(b"\n", 2):
+            match self._wakes.read_response()[2].split(b"\n", 2):
                 case [self._turn_name, tickets, parcel]:
                     return self._deliveries(tickets.decode().split(), [parcel])
         return []
@@ -181,7 +181,6 @@ class Drain:
             self.client.publish(self.keys.wake, "")
 
     def close(self) -> None:
-        self._wakes.close()
         self.client.close()
 
     def _deliveries(self, tickets: list[str], parcels: list[Any]) -> list[Delivery]:

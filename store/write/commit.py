@@ -26,6 +26,7 @@ from store.write.ledger import Checkpoint, write_checkpoint
 # can ever be the newest again.
 TAKEOVER_GAP = 1_000_000_000
 COMPRESSED_BYTES_MAX = 96 << 20  # of one epoch, as logged
+CHUNK_ROWS_MIN = 300  # smaller chunks are quicker to copy into one than to encode each
 
 
 class Swap(Struct, frozen=True):
@@ -160,6 +161,8 @@ def _numbered(pending: Pending) -> Iterator[pa.Table]:
     start = 0
     for _, alike in groupby(pending.chunks, lambda chunk: chunk.schema):
         rows = pa.concat_tables(alike)
+        if rows.num_rows < CHUNK_ROWS_MIN * rows.column(0).num_chunks:
+            rows = rows.combine_chunks()
         own = slice(start, start := start + rows.num_rows)
         rows = rows.append_column(ROW_ID, [row_ids[own]]).append_column(ARRIVED, [arrivals[own]])
         if pending.deleted and not (live := alive(row_ids[own], pending.deleted)).all():
