@@ -26,8 +26,8 @@ from store.queue.spool import Spool
 
 PATIENCE_S = 0.25  # how long a request waits for a slot
 GROUP_BYTES = 512 << 10
-GATHERED_MAX = 16
-QUIET_TURNS = 3
+GATHERING_TURNS_MAX = 24
+QUIET_TURNS = 4
 
 log = logging.getLogger("rowgate")
 
@@ -211,7 +211,9 @@ async def _gather(lane: deque[Entry]) -> None:
     This waits for no timer. From its socket, a request takes a few turns of the event loop.
     """
     quiet_turns = 0
-    while 1 < (count := len(lane)) < GATHERED_MAX and quiet_turns < QUIET_TURNS:
+    for _ in range(GATHERING_TURNS_MAX):
+        if not 1 < (count := len(lane)) < SLOTS // 2 or quiet_turns == QUIET_TURNS:
+            return
         await asyncio.sleep(0)
         quiet_turns = quiet_turns + 1 if len(lane) == count else 0
 
