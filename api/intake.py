@@ -9,6 +9,7 @@ import logging
 from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import Executor
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -22,7 +23,7 @@ from store.parcel import Reply
 from store.queue.keys import SLOTS
 from store.queue.offer import WORTH_WAITING, Answer, Denial, Terms
 from store.queue.outbox import Outbox
-from store.queue.spool import Spool
+from store.queue.spool import Spool, is_note
 
 PATIENCE_S = 0.25  # how long a request waits for a slot
 GROUP_BYTES = 512 << 10
@@ -175,19 +176,16 @@ class Intake:
 
     def _release(self, packed: Packed, denials: dict[int, Denial]) -> None:
         """Let a spooled parcel's file go: now if nothing was queued, or else with an answer."""
-
-        note = packed.parcel  # the rows need not be kept meanwhile
-
-        def release(answer: asyncio.Future[Answer]) -> None:
-            logged = not answer.cancelled() and isinstance(answer.result(), Reply)
-            self._spool.release(note, still_needed=not logged)
-
-        if len(packed.parcel) < packed.size_bytes:
-            queued = [entry for index, entry in enumerate(packed.entries) if index not in denials]
-            if queued:
-                queued[0].answer.add_done_callback(release)
-            else:
-                self._spool.release(packed.parcel)
+        if not is_note(packed.parcel):
+            return
+        release = partial(self._spool.release, packed.parcel)
+        queued = [entry for index, entry in enumerate(packed.entries) if index not in denials]
+        if queued:
+            queued[0].answer.add_done_callback(
+                lambda answer: release(still_needed=not _is_reply(answer))
+            )
+        else:
+            release()
 
     async def _wait(
         self, terms: Terms, packed: Packed, waiting: list[int], denials: dict[int, Denial]
@@ -216,6 +214,10 @@ async def _gather(lane: deque[Entry]) -> None:
             return
         await asyncio.sleep(0)
         quiet_turns = quiet_turns + 1 if len(lane) == count else 0
+
+
+def _is_reply(answer: asyncio.Future[Answer]) -> bool:
+    return not answer.cancelled() and isinstance(answer.result(), Reply)
 
 
 def _fail(entry: Entry, refusal: Refusal) -> None:

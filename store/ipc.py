@@ -24,9 +24,7 @@ class Pieces(list[Bytes]):
 
 
 def pack_rows(rows: pa.Table, *, compress: bool = False) -> list[Bytes]:
-    """Give a stream in pieces. A small table is copied as it is; a large one shares its buffers,
-    unless they are compressed.
-    """
+    """Give a stream in pieces. Only a large table is compressed, or else shares its buffers."""
     pieces = Pieces()
     small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
     sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")

@@ -16,6 +16,7 @@ from store.schema import ARRIVED, ROW_ID
 ROW_GROUP_ROWS = 1 << 19
 QUICK_GROUP_ROWS = 1 << 16
 SAMPLED_ROWS_MAX = 1 << 16
+ENTRY_WORTH_BYTES = 56  # what the repeats of a value must come to, for its place in a dictionary
 PIECE_BYTES = 1 << 20
 _COUNTERS = [ROW_ID, ARRIVED]
 
@@ -49,18 +50,19 @@ def encode(groups: Iterator[pa.Table], *, compress: bool) -> Iterator[Bytes]:
 
 
 def _repetitive(rows: pa.Table) -> list[str]:
-    """Name the columns in which a value comes about eight times or more in a row group.
+    """Name the columns whose values repeat enough for a dictionary. For others it is only slow.
 
-    For the others a dictionary is slower and larger than none. If each value comes eight times
-    among n rows, then 4√n rows picked by chance hold about 56 repeats.
+    If each value comes m times among n rows, 4√n rows picked by chance hold about 8(m - 1) repeats.
     """
     head = rows.drop_columns(_COUNTERS).slice(0, SAMPLED_ROWS_MAX)
     count = min(4 * isqrt(min(rows.num_rows, ROW_GROUP_ROWS)), head.num_rows)
     sample = head.take(np.random.default_rng(0).choice(head.num_rows, count, replace=False))
     names = []
     for name, column in zip(sample.column_names, sample.columns, strict=True):
-        values = count - column.null_count
-        repeats = values - (len(column.unique()) - bool(column.null_count))
-        if repeats >= 56 * values / count:
+        saved_bytes = 0.0
+        if len(values := column.drop_null()):
+            repeats = (len(values) - len(values.unique())) * count / len(values)
+            saved_bytes = repeats / 8 * values.nbytes / len(values)
+        if saved_bytes >= ENTRY_WORTH_BYTES:
             names.append(name)
     return names

@@ -86,9 +86,9 @@ class Drain:
             )
         script = self.client.script_load((files(__package__) / "drain.lua").read_text())
         # Turns and wakes have bare connections: the client around them would double their cost.
-        self._turns: Any = self.client.connection_pool.get_connection()
+        pool: Any = self.client.connection_pool
+        self._turns, self._wakes = pool.get_connection(), pool.get_connection()
         self._turn = ("EVALSHA", script, len(self._turn_keys), *self._turn_keys, self._owner)
-        self._wakes: Any = self.client.connection_pool.get_connection()
         self._wakes.send_command("SUBSCRIBE", keys.wake)
         self._wakes.read_response()  # from here on, no push goes unnoticed
 

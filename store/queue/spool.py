@@ -29,6 +29,10 @@ _NOTE = re.compile(rb"(spool/[0-9a-f]{16}) (\d{1,10}) (\d{1,20})")  # path, leng
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
+def is_note(pushed: bytes) -> bool:
+    return _NOTE.fullmatch(pushed) is not None
+
+
 class Spool:
     """Any method may be called from any thread."""
 

@@ -1,6 +1,7 @@
 """An idempotency key gives the first reply again, and a 200 is kept, whatever has crashed."""
 
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
@@ -162,7 +163,7 @@ def test_with_a_redis_that_keeps_nothing_a_200_waits_for_the_log(serve):
 
 def test_a_new_writer_drains_a_redis_that_is_out_of_memory(server):
     server.writer.kill()
-    event = {"event": "heavy", "properties": {"n": 0, "text": "x" * 100_000}}
+    event = {"event": "heavy", "properties": {"n": 0, "text": Random(0).randbytes(50_000).hex()}}
     for _ in range(40):
         assert server.send_events("first", [event], visible=False).status == 200
     server.redis.config_set("maxmemory", server.redis.info("memory")["used_memory"] - 2_000_000)

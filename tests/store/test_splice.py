@@ -69,11 +69,13 @@ def test_files_with_other_columns_are_not_spliced():
 def test_only_columns_whose_values_repeat_get_a_dictionary():
     rows = table(0, 50_000)
     rows = rows.append_column("cycle", [np.arange(50_000) % 2000])
+    for name, width in (("short", 1), ("long", 100)):
+        rows = rows.append_column(name, [[f"{n // 3:0{width}}" for n in range(50_000)]])
     rows = rows.append_column("absent", pa.nulls(50_000, pa.string()))
     group = pq.read_metadata(pa.BufferReader(b"".join(encoded(rows)))).row_group(0)
     chunks = map(group.column, range(group.num_columns))
     with_one = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
-    assert with_one - {"absent"} == {"kind", "cycle"}
+    assert with_one == {"kind", "cycle", "long"}
 
 
 @pytest.fixture

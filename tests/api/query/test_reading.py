@@ -156,7 +156,7 @@ def test_only_the_needed_columns_and_row_groups_are_read(store, deleted):
     file = store.root / store.add("tables/t", columns, rows, deleted=deleted, tier=1)
     # Column b of the second group becomes unreadable, under a checksum that fits.
     chunk = pq.read_metadata(file).row_group(1).column(1)
-    data, start = bytearray(file.read_bytes()), chunk.dictionary_page_offset
+    data, start = bytearray(file.read_bytes()), chunk.data_page_offset
     data[start : start + chunk.total_compressed_size] = b"\xff" * chunk.total_compressed_size
     file.write_bytes(data)
     table = store.manifest.tables["tables/t"]
