@@ -19,10 +19,10 @@ from tests.bench.reads import reads
 from tests.bench.report import chart, markdown
 from tests.bench.service import limits, start, visibility, writer
 from tests.bench.shapes import events, shapes
-from tests.bench.side_by_side import side_by_side
+from tests.bench.side_by_side import cpu, side_by_side
 from tests.bench.upkeep import soak, upkeep
 
-SCENARIOS = (side_by_side, shapes, events, operations, keys, reads)
+SCENARIOS = (side_by_side, cpu, shapes, events, operations, keys, reads)
 SCENARIOS += (start, visibility, limits, writer, upkeep, soak)
 GROUPS = {scenario.__name__.replace("_", "-"): scenario for scenario in SCENARIOS}
 LISTING = "\b\n" + "\n".join(f"{name:13}{group.__doc__}" for name, group in GROUPS.items())

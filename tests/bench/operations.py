@@ -50,7 +50,7 @@ def keys(options: Options):
         assert reply.json["written"] == 0, reply.text
         written = len(set(server.segments()) - set(before))
         yield figure(f"Resending {few:,} unchanged rows", written, "segments", at_most=0)
-        few_ms, few_bytes = _upsert_ms(server, few), memory_bytes([server.writer_pid()])
+        few_ms, few_bytes = _upsert_ms(server, few), memory_bytes([server.pid_of("writer")])
         yield figure(f"{UPSERT_ROWS:,}-row upsert at {few:,} keys", few_ms, "ms")
 
         server.fill(few, many)
@@ -60,7 +60,7 @@ def keys(options: Options):
         yield figure("The second to the first", many_ms / few_ms, "times", at_most=2)
 
         def memory(when):
-            each = (memory_bytes([server.writer_pid()]) - few_bytes) / (many - few)
+            each = (memory_bytes([server.pid_of("writer")]) - few_bytes) / (many - few)
             return figure(f"Writer's memory {when}", each, "bytes a key", at_most=64)
 
         yield memory("after loading")

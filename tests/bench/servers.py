@@ -1,5 +1,6 @@
 """The two servers under test. Each lives in a temporary directory for one `with` block."""
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -65,9 +66,10 @@ class Rowgate(Running):
         (self.directory / "rowgate.toml").write_text(config if token else OPEN + config)
         self.disk = LocalDisk(self.directory / "rowgate-data")
 
-    def writer_pid(self) -> int:
+    def pid_of(self, word: str) -> int:
+        """Give the topmost process with this word in its command line."""
         commands = {pid: Path(f"/proc/{pid}/cmdline") for pid in tree(self.pid)}
-        return next(pid for pid in commands if b"\0writer\0" in commands[pid].read_bytes())
+        return next(pid for pid in commands if re.search(rf"\b{word}\b", commands[pid].read_text()))
 
     def segments(self, table="orders"):
         return read_manifest(self.disk).tables[f"tables/{table}"].segments

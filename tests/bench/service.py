@@ -113,7 +113,7 @@ def writer(options: Options):
     for name, template in options.chosen(LOADS).items():
         load, rates, shares = replace(template), [], []
         with Rowgate(load.config()) as server:
-            driver, pids = Driver(server, load).warm_up(), [server.writer_pid()]
+            driver, pids = Driver(server, load).warm_up(), [server.pid_of("writer")]
             for _ in range(options.rounds):
                 own_s, all_s = cpu_seconds(pids), cpu_seconds(tree(server.pid))
                 run = driver.run(options.seconds)

@@ -9,12 +9,19 @@ from tests.bench.bodies import ARROW, event
 from tests.bench.figures import Options, summary
 from tests.bench.loads import Load
 from tests.bench.servers import Peer, Rowgate
-from tests.bench.wrk import measure
+from tests.bench.usage import cpu_seconds, idle_seconds, tree
+from tests.bench.wrk import Driver, measure
 
 SERVERS = {
     "rowgate": lambda load: Rowgate(load.config()),
     "ClickHouse": lambda load: Peer(load, fsync=True),
     "ClickHouse, no fsync": lambda load: Peer(load, fsync=False),
+}
+PROCESSES = {
+    "front-ends": "web",
+    "Redis": "(redis|valkey)-server",
+    "writer": "writer",
+    "worker": "worker",
 }
 LINES = {  # with the ratio aimed at
     "1 row, 1 connection": (Load(1, 1), 4),
@@ -48,3 +55,22 @@ def side_by_side(options: Options):
             if contender == "ClickHouse":
                 row |= {"aim": aim, "met": median(ratios) >= aim}
             yield row
+
+
+def cpu(options: Options):
+    """The microseconds that a request of each of those loads costs each of rowgate's processes."""
+    for name, (template, _) in options.chosen(LINES).items():
+        load = replace(template)
+        with Rowgate(load.config()) as server:
+            pids = {process: server.pid_of(word) for process, word in PROCESSES.items()}
+            driver = Driver(server, load).warm_up()
+            before_s = _spent_s(pids)
+            run = driver.run(options.seconds)
+            after_s = _spent_s(pids)
+            driver.check()
+        spent_us = {each: 1e6 * (after_s[each] - before_s[each]) for each in after_s}
+        yield {"load": name} | {each: spent_us[each] / run.acknowledged for each in spent_us}
+
+
+def _spent_s(pids):
+    return {name: cpu_seconds(tree(pid)) for name, pid in pids.items()} | {"idle": idle_seconds()}

@@ -41,6 +41,12 @@ def cpu_seconds(pids: list[int]) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def idle_seconds() -> float:
+    """Add up the time in which the machine's cores had nothing to run."""
+    idle, waiting_for_disk = Path("/proc/stat").read_text().split()[4:6]
+    return (int(idle) + int(waiting_for_disk)) / os.sysconf("SC_CLK_TCK")
+
+
 def peak_memory(pid: int):
     return sampling(lambda: memory_bytes(tree(pid)), SAMPLE_INTERVAL_S)
 
