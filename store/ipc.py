@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from store.disk import Bytes
 
-COPIED_BYTES_MAX = 64 << 10  # up to here, copying rows costs less than listing their buffers
+COPIED_BYTES_MAX = 64 << 10  # up to here, copying a batch costs less than listing its buffers
 
 _PLAIN = pa.ipc.IpcWriteOptions(use_threads=False)
 _COMPRESSED = pa.ipc.IpcWriteOptions(use_threads=False, compression="lz4")
@@ -24,9 +24,10 @@ class Pieces(list[Bytes]):
 
 
 def pack_rows(rows: pa.Table, *, compress: bool = False) -> list[Bytes]:
-    """Give a stream in pieces. Only a large table is compressed, or else shares its buffers."""
+    """Give a stream in pieces. Only large batches are compressed, or else share their buffers."""
     pieces = Pieces()
-    small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX
+    batch_count = rows.column(0).num_chunks if rows.num_columns else 0
+    small = rows.get_total_buffer_size() <= COPIED_BYTES_MAX * batch_count
     sink = pa.BufferOutputStream() if small else pa.PythonFile(pieces, "w")
     options = _COMPRESSED if compress and not small else _PLAIN
     with pa.ipc.RecordBatchStreamWriter(sink, rows.schema, options=options) as writer:

@@ -58,6 +58,7 @@ class Loop:
             if now_s >= next_sweep_s and not turn.deliveries:
                 next_sweep_s = now_s + SWEEP_INTERVAL_S
                 drain.spool.sweep()
+            writer.epochs.keep_pace()
             due_s = writer.epochs.step()
             for job in self._upkeep.step():
                 dispatch.enqueue(job)

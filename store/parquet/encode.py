@@ -16,6 +16,7 @@ from store.schema import ARRIVED, ROW_ID
 ROW_GROUP_ROWS = 1 << 19
 QUICK_GROUP_ROWS = 1 << 16
 SAMPLED_ROWS_MAX = 1 << 16
+SAMPLED_BYTES_MAX = 64 << 20  # picking rows copies all that they are picked from
 ENTRY_WORTH_BYTES = 56  # what the repeats of a value must come to, for its place in a dictionary
 PIECE_BYTES = 1 << 20
 _COUNTERS = [ROW_ID, ARRIVED]
@@ -54,7 +55,8 @@ def _repetitive(rows: pa.Table) -> list[str]:
 
     If each value comes m times among n rows, 4√n rows picked by chance hold about 8(m - 1) repeats.
     """
-    head = rows.drop_columns(_COUNTERS).slice(0, SAMPLED_ROWS_MAX)
+    fitting = 1 + rows.num_rows * SAMPLED_BYTES_MAX // rows.nbytes
+    head = rows.drop_columns(_COUNTERS).slice(0, min(fitting, SAMPLED_ROWS_MAX))
     count = min(4 * isqrt(min(rows.num_rows, ROW_GROUP_ROWS)), head.num_rows)
     sample = head.take(np.random.default_rng(0).choice(head.num_rows, count, replace=False))
     names = []

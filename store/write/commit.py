@@ -25,7 +25,6 @@ from store.write.ledger import Checkpoint, write_checkpoint
 # A writer that takes a store over skips this many manifest numbers, so that none by the old writer
 # can ever be the newest again.
 TAKEOVER_GAP = 1_000_000_000
-COMPRESSED_BYTES_MAX = 96 << 20  # of one epoch, as logged
 CHUNK_ROWS_MIN = 300  # smaller chunks are quicker to copy into one than to encode each
 
 
@@ -133,7 +132,7 @@ def _advanced(disk: Disk, path: str, tables: dict[str, Table], cut: Cut) -> Tabl
             wanted = pa.schema([*arrow_schema(pending.schema), *internal])
             groups = (conform(chunk, wanted) for chunk in chunks)
         widenings, prefix = pending.schema.widenings, f"e{cut.epoch}"
-        tier = int(_worth_compressing(pending, cut.backlog))
+        tier = int(_worth_compressing(pending))
         new = write_segment(
             disk, path, groups, widenings=widenings, tier=tier, prefix=prefix, hurry=True
         )
@@ -143,14 +142,13 @@ def _advanced(disk: Disk, path: str, tables: dict[str, Table], cut: Cut) -> Tabl
     return Table(pending.schema, segments, pending.next_row_id, pending.usage_bytes, identities)
 
 
-def _worth_compressing(pending: Pending, backlog: Backlog) -> bool:
+def _worth_compressing(pending: Pending) -> bool:
     """Tell whether an epoch should give a table's rows their lasting form, and spare a worker that.
 
-    Not if they are few, or are likely to be replaced in their turn, or if epochs are behind.
+    Not if they are few, or are likely to be replaced in their turn.
     """
     row_count = sum(chunk.num_rows for chunk in pending.chunks)
-    steady = 10 * len(pending.deleted) < row_count
-    return row_count >= LASTING_ROWS_MIN and steady and backlog.size_bytes <= COMPRESSED_BYTES_MAX
+    return row_count >= LASTING_ROWS_MIN and 10 * len(pending.deleted) < row_count
 
 
 def _numbered(pending: Pending) -> Iterator[pa.Table]:

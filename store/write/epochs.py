@@ -19,6 +19,8 @@ from store.write.state import State
 LOG_FILE_BYTES = 64 << 20
 LOG_FILE_LIFE_S = 60  # deleted rows stay in the log no longer than this
 RETRY_S = 0.5
+AHEAD_BYTES_MAX = 48 << 20
+PACE_S = 0.2
 
 logger = logging.getLogger("rowgate")
 
@@ -84,6 +86,14 @@ class Epochs:
             commit, self._storage, self._state.manifest, self._cut
         )
         return float("inf")
+
+    def keep_pace(self) -> None:
+        """Wait a moment for the running commit, if writes have got far ahead of it.
+
+        Senders are slowed down, which is better than that the backlog fills and they are refused.
+        """
+        if self._running and not self.problem and self._state.backlog.size_bytes > AHEAD_BYTES_MAX:
+            wait([self._running], PACE_S)
 
     def commit_now(self, *, checkpoint: bool) -> None:
         """Make everything visible before returning, or raise OSError."""

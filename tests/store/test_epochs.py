@@ -1,3 +1,5 @@
+from threading import Timer
+
 import pytest
 
 from tests.rig import PLAIN
@@ -20,3 +22,19 @@ def test_an_epoch_starts_early_by_the_time_that_a_commit_takes(rig, commit_s, pe
     rig.executor.run_all()
     rig.send(PLAIN, [ROW])
     assert epochs.step() == pytest.approx(period_s)
+
+
+def test_writes_wait_for_a_commit_only_when_they_are_far_ahead_of_it(rig, monkeypatch):
+    monkeypatch.setattr("store.write.epochs.AHEAD_BYTES_MAX", 10_000)
+    monkeypatch.setattr("store.write.epochs.PACE_S", 60)
+    epochs, rig.executor.held = rig.writer.epochs, True
+    rig.send(PLAIN, [ROW])
+    epochs.step()
+    rig.send(PLAIN, [ROW])
+    epochs.keep_pace()
+    assert rig.rows(PLAIN) == []
+
+    rig.send(PLAIN, [ROW] * 1000)
+    Timer(0.05, rig.executor.run_all).start()
+    epochs.keep_pace()
+    assert rig.rows(PLAIN) == [ROW]

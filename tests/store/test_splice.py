@@ -124,15 +124,11 @@ def test_a_file_that_has_lost_a_row_is_not_copied(rig):
     assert_engines_read(rig.disk.location(KEYED), sent[:35] + sent[36:] + later)
 
 
-def test_an_epoch_compresses_unless_its_rows_are_few_or_replace_others_or_it_is_behind(
-    rig, monkeypatch
-):
+def test_an_epoch_compresses_unless_its_rows_are_few_or_replace_others(rig):
     write_epochs(rig, PLAIN, [LASTING - 1, LASTING])
     write_epochs(rig, KEYED, [100])
     rig.send(KEYED, [{"k": number, "v": -1} for number in range(50)])
     rig.tick()
-    monkeypatch.setattr("store.write.commit.COMPRESSED_BYTES_MAX", 100)
-    write_epochs(rig, PLAIN, [LASTING])
     tables = rig.manifest.tables
-    assert [segment.tier for segment in tables[PLAIN].segments] == [0, 1, 0]
+    assert [segment.tier for segment in tables[PLAIN].segments] == [0, 1]
     assert [segment.tier for segment in tables[KEYED].segments] == [1, 0]
