@@ -15,8 +15,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from store.bucket import open_storage
 from store.catalog import Catalog
 from store.clock import Clock
@@ -24,7 +22,7 @@ from store.config.load import load_config
 from store.deployment import Deployment
 from store.disk import LocalDisk
 from store.errors import ConfigError, OperatorError
-from store.process import tune_process
+from store.process import release_memory, tune_process
 from store.queue.connection import RedisError
 from store.queue.drain import Drain
 from store.upkeep.open_jobs import Upkeep
@@ -110,7 +108,7 @@ class Process:
             # Recovering from a fault keeps the running config, whatever the file says by then.
             opened.callback(lambda: setattr(self, "_running_config", writer.catalog))
             upkeep = opened.enter_context(closing(Upkeep(writer, background)))
-            pa.default_memory_pool().release_unused()
+            release_memory()
             logger.info("writer ready", extra={"epoch": writer.state.manifest.epoch})
             self._serve(Loop(writer, upkeep, self._config_path), writer)
             upkeep.finish()

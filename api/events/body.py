@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
+from api.body import SMALL_BYTES
 from api.events.event import UNREADABLE, skip_value
 from api.events.lines import tidy_lines
 from api.refusal import Refusal
 
-TIDY_BYTES_MIN = 64 << 10  # a smaller body is decoded with others, line by line
 _ARRAY_OF_EVENTS = re.compile(rb"\s*+\[(\s*+\]|[^{]*+\{)")  # empty, or with an object in it
 _INDENTED_EVENT = re.compile(rb"\s*+\{[^\n]*+\s*+\S")  # an object, and more than one line
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
@@ -46,7 +46,7 @@ def split_lines(body: EventsBody) -> Sequence[bytes]:
         lines = list(map(bytes, _decode_array(data)))
     elif _INDENTED_EVENT.match(data) and _is_one_value(data):
         lines = [data.strip()]
-    elif len(data) > TIDY_BYTES_MIN and (tidy := tidy_lines(data, body.rows_max)):
+    elif len(data) > SMALL_BYTES and (tidy := tidy_lines(data, body.rows_max)):
         return tidy
     else:
         filled = islice(filter(bytes.strip, BytesIO(data)), body.rows_max + 1)

@@ -42,9 +42,10 @@ def splice(files: Iterable[Iterable[Bytes]]) -> Iterator[Bytes]:
 
 def _joined(footers: dict[int, bytes]) -> bytes:
     whole = thrift.decode(footers.pop(0))
+    layout = _layout(whole)
     for start, packed in footers.items():
         footer = thrift.decode(packed)
-        if _layout(footer) != _layout(whole):
+        if _layout(footer) != layout:
             raise ValueError("files with different columns cannot be spliced")
         for group in footer[_ROW_GROUPS].content:
             _move(group, start)

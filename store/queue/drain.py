@@ -198,7 +198,7 @@ class Drain:
         return [
             Delivery(origin, int(sequence), indexes, promised, self.spool.get(pushed or b""))
             for ((origin, sequence), (indexes, promised)), pushed in zip(
-                group.items(), parcels, strict=False
+                group.items(), parcels[: len(group)], strict=True
             )
         ]
 

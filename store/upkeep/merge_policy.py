@@ -42,11 +42,9 @@ def choose_merges(
     for tier in tiers:
         for run in runs(tier):
             peers = sum(segment.tier == tier for segment in run)
+            fan_ins = FAN_IN[: tier + 1]
             # Large epochs among small ones leave a long run with few peers.
-            crowded = peers >= FAN_IN[min(tier, len(FAN_IN) - 1)] or len(run) >= sum(
-                FAN_IN[: tier + 1]
-            )
-            if crowded or _size_bytes(run) >= INPUT_BYTES:
+            if peers >= fan_ins[-1] or len(run) >= sum(fan_ins) or _size_bytes(run) >= INPUT_BYTES:
                 take(run)
     if idle and not taken:
         for run in _settling(table, tiers, runs):
